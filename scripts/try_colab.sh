@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Tries the manual's Colab recipe in an environment with Colab's versions:  scripts/try_colab.sh DIR
-# The versions are those of googlecolab/backend-info's pip-freeze.txt. It needs micromamba, and the models.
+# The versions are those of googlecolab/backend-info's pip-freeze.txt. It needs micromamba, the models,
+# and all that .ci/run installs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 colab=$(realpath -m "$1")
@@ -22,15 +23,8 @@ $pip install -q llguidance math-verify
 changed=$(comm -23 <(sort <<<"$before") <($pip list --format=freeze | sort))
 [ -z "$changed" ] || { echo "The recipe changed: $changed"; exit 1; }
 
-# Each lesson with its answers, outside the checkout. An error, a failed check among them, ends the run.
-work=$(mktemp -d)
-for lesson in solutions/0[1-7]_*.ipynb; do
-  cp "$lesson" "$work"
-  (cd "$work" && PATH=$colab/bin:$PATH LABLIB_SIZE=quick LABLIB_BACKEND=transformers LABLIB_CACHE=$work \
-    jupyter execute --inplace "$(basename "$lesson")" 2>"$work/log") || { tail -n 30 "$work/log"; exit 1; }
-  if grep -q -e '"output_type": "error"' -e "Using lablib's" "$work/$(basename "$lesson")"; then
-    echo "$lesson: a check failed"; exit 1
-  fi
-  echo "$lesson: ran"
-done
-echo "The notebooks, as run, are in $work."
+top=$(mktemp -d)
+.venv/bin/python scripts/work_in_colab.py "$colab" "$top"
+.venv/bin/python -m lablib grade "$top/work" --out "$top/marks"
+cat "$top/marks/grades.csv"
+echo "The notebooks, and a picture of each widget, are in $top."

@@ -12,7 +12,7 @@ top=$(realpath -m "$1")
 shift
 models=${HF_HOME:-$HOME/.cache/huggingface}
 unset PYTHONPATH
-export LANG=C.UTF-8 USER="un élève" WINEPREFIX=$top/drive WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe=d"
+export LANG=C.UTF-8 USER="un élève" WINEPREFIX=$top/drive WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;winedbg.exe=d"
 course="$WINEPREFIX/drive_c/users/$USER/my course"
 
 windows() { wine "$@" </dev/null 2>&1 | cat; } # Python under Wine needs its output to be a pipe
@@ -27,6 +27,11 @@ fi
 
 if [ ! -d "$WINEPREFIX" ]; then # what Wine 8 lacks, and Windows has
   windows winecfg -v win10
+  # All of Microsoft's runtime. With Wine's C++ half over Microsoft's C half, an error in torch damages the heap.
+  for dll in ucrtbase vcruntime140 vcruntime140_1 msvcp140 msvcp140_atomic_wait concrt140; do
+    windows reg add 'HKCU\Software\Wine\DllOverrides' /v $dll /d native,builtin /f
+  done
+  echo 'import os; os.environ["KMP_AFFINITY"] = "disabled"' >"$top/py/Lib/sitecustomize.py"
   rm -f "$top/py/DLLs/_wmi.pyd"
   sed -i 's/hasattr(_winapi, "CopyFile2")/False/' "$top/py/Lib/shutil.py"
   cp "$top"/py/Library/bin/*.dll "$top/py/DLLs/"
@@ -39,7 +44,7 @@ fi
 mkdir -p "$course"
 (cd "$checkout" && git ls-files -z | tar --null -T - -c) | tar -x -C "$course"
 cd "$course"
-export KMP_AFFINITY=disabled OMP_NUM_THREADS=1 HF_HOME=Z:$models HF_HUB_OFFLINE=1 LABLIB_TORCH=own LABLIB_SIZE=quick
+export HF_HOME=Z:$models HF_HUB_OFFLINE=1 LABLIB_TORCH=own LABLIB_SIZE=quick
 start() { windows "$top/py/python.exe" start.py "$@"; }
 
 if [ $# -gt 0 ]; then

@@ -30,7 +30,7 @@ def run(notebook: NotebookNode) -> tuple[float, float, float]:
         nonlocal peak
         while not over.wait(0.1):
             with suppress(psutil.Error):
-                peak = max([peak, *(each.memory_info().rss for each in psutil.Process().children())])
+                peak = max([peak, *(each.memory_info().rss for each in psutil.Process().children(True))])
 
     threading.Thread(target=watch, daemon=True).start()
     with tempfile.TemporaryDirectory() as scratch:

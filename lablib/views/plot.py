@@ -62,7 +62,12 @@ def _heights(values: Sequence[Value]) -> tuple[list[float], list[list[float]] | 
 
 
 def lines(
-    series: Mapping[str, Mapping[Any, Value]], title: str, xlabel: str, ylabel: str, log: str = ""
+    series: Mapping[str, Mapping[Any, Value]],
+    title: str,
+    xlabel: str,
+    ylabel: str,
+    log: str = "",
+    from_zero: bool = True,
 ) -> Picture:
     """A line for each {x: y}. An `Accuracy` is a point with its interval. `log` names axes, as in "y"."""
     figure, (ax,) = panels(1, 8.5, 3.8)
@@ -78,8 +83,8 @@ def lines(
         ax.set_xticks([], minor=True)
     if "x" not in log and all(isinstance(x, int) for points in series.values() for x in points):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if "y" not in log:
-        ax.set_ylim(bottom=1.05 * min(0, *(line.get_ydata().min() for line in ax.lines)))
+    if from_zero and "y" not in log and ax.dataLim.ymin >= 0:
+        ax.set_ylim(bottom=0)
     ax.grid(alpha=0.25)
     return finish(figure, title, legend=min(3, len(series)))
 

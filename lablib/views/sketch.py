@@ -87,13 +87,14 @@ def stages(labels: Sequence[str], rows: Mapping[str, Tensor], title: str, arrows
     """A bar chart for each {stage: (labels,) numbers}, from left to right. -inf is drawn as "cut"."""
     width = max(7, min(10.5, 0.8 + 2.3 * len(rows)))
     figure, axes = panels(len(rows), width, 1.7 + 0.3 * len(labels), sharey=True)
-    for n, (ax, (name, row)) in enumerate(zip(axes, rows.items(), strict=True)):
-        values = row.tolist()
-        lengths = [value if math.isfinite(value) else 0 for value in values]
-        drawn = ax.barh(range(len(values)), lengths, color=COLOURS[0], height=0.65)
-        texts = [f"{value:.2f}" if math.isfinite(value) else "cut" for value in values]
+    lengths = [row.nan_to_num(0, 0, 0).tolist() for row in rows.values()]
+    # All panels of probabilities share one scale, and all the others share another.
+    wide = [x for own in lengths if min(own) < 0 or max(own) > 1.001 for x in own]
+    for n, (ax, (name, row), own) in enumerate(zip(axes, rows.items(), lengths, strict=True)):
+        drawn = ax.barh(range(len(own)), own, color=COLOURS[0], height=0.65)
+        texts = [f"{value:.2f}" if math.isfinite(value) else "cut" for value in row.tolist()]
         ax.bar_label(drawn, texts, padding=3, fontsize=9)
-        low, high = min(0, *lengths), max(1, *lengths)  # so all panels of probabilities share one scale
+        low, high = (min(0, *wide), max(1, *wide)) if min(own) < 0 or max(own) > 1.001 else (0, 1)
         room = 0.3 * (high - low)
         ax.set(xlim=(low - (room + 0.1 * (high - low) if low else 0), high + room), xticks=[])
         ax.set_title(literal(name), fontsize=10)
