@@ -99,12 +99,12 @@ def race_decoding(name: str, tokens: int, with_beams: bool) -> None:
 
     greedy = partial(lablib.generate, model, PROMPT, max_new_tokens=tokens)
     require_the_same(greedy(), generate())
-    race(f"{label}, one greedy run", "`generate`", greedy, generate, 5)
+    race(f"{label}, one greedy run", "`generate`", greedy, generate, 9)
     matrices = [each.detach() for each in stock.parameters() if each.ndim == 2] * len(greedy().steps)
-    race("The same", "only reading the weights", greedy, lambda: [each.sum() for each in matrices], 5)
+    race("The same", "only reading the weights", greedy, lambda: [each.sum() for each in matrices], 9)
     samples = partial(lablib.generate_batch, model, [PROMPT] * SAMPLES, Sampler(top_p=0.9), tokens)
     stock_samples = partial(generate, do_sample=True, top_p=0.9, top_k=0, num_return_sequences=SAMPLES)
-    race(f"{label}, {SAMPLES} top-p samples", "`generate`", samples, stock_samples, 3)
+    race(f"{label}, {SAMPLES} top-p samples", "`generate`", samples, stock_samples, 5)
     if with_beams:
         beams = partial(lablib.beam_search, model, PROMPT, BEAMS, tokens)
         stock_beams = partial(generate, num_beams=BEAMS, early_stopping=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lablib.errors import is_whole, require
-from lablib.fast.top_p import can_use_bands, top_p_by_bands
+from lablib.fast.top_p import can_use_threshold, top_p_by_threshold
 
 Generators = torch.Generator | Sequence[torch.Generator] | None
 
@@ -55,8 +55,8 @@ def top_p_filter(logits: Tensor, p: float) -> Tensor:
     require(0 < p <= 1, f"p must be above 0 and at most 1, not {p}.")
     if p == 1:
         return logits.clone()
-    if can_use_bands(logits):
-        return top_p_by_bands(logits, p)  # the same result as below, without the sort
+    if can_use_threshold(logits):
+        return top_p_by_threshold(logits, p)  # the same result as below, sooner
     ordered, ids = logits.detach().sort(dim=-1, descending=True)
     # Thousands of small terms will be added up, which needs float64. Apple's GPUs have none, hence the CPU.
     probs = _widened(ordered).softmax(dim=-1).cpu().double()

@@ -18,8 +18,8 @@ fi
 
 $pip uninstall -q -y lablib llguidance math-verify
 before=$($pip list --format=freeze)
-$pip install -q --no-deps "git+file://$PWD"
 $pip install -q llguidance math-verify
+$pip install -q --no-deps "git+file://$PWD"
 changed=$(comm -23 <(sort <<<"$before") <($pip list --format=freeze | sort))
 [ -z "$changed" ] || { echo "The recipe changed: $changed"; exit 1; }
 

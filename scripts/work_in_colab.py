@@ -34,6 +34,7 @@ def work(page: Page, name: str, pictures: Path) -> str:
     """Run every cell, press each widget's first button, and save."""
     page.wait_for_function("window.Jupyter?.notebook?.kernel?.is_connected()")
     page.wait_for_function("'jupyter.widget' in Jupyter.notebook.kernel.comm_manager.targets")
+    page.wait_for_timeout(5000)  # the widgets' manager drops all that is made while it starts
     page.evaluate("Jupyter.notebook.execute_all_cells()")
     page.wait_for_function("!document.querySelector('.cell.running')")
     assert not page.locator(".output_error").count(), page.locator(".output_error").first.inner_text()

@@ -184,6 +184,6 @@ def filter_check(
         {**edges, **LOGIT_EDGES},
         judge=partial(_judge, bounds),
         show=partial(_show, bounds, right.__code__.co_varnames[1]),
-        off_limits=["top_p_by_bands", "_cut_by_bands"],
+        off_limits=["top_p_by_threshold"],
         tells_nothing=lambda args: isinstance(args[1], float) and args[1] in (1, 1e-9) and not has_ties(args),
     )

@@ -1,5 +1,6 @@
 """What is switched off in a worker: models and drawing."""
 
+import getpass
 import os
 import sys
 from importlib.machinery import ModuleSpec
@@ -78,6 +79,7 @@ def switch_off() -> None:
     """Any other way to a model fails too: a worker has no model cache, and no server's address."""
     sys.meta_path.insert(0, _InertImporter())  # type: ignore[arg-type]
     vars(lablib).update(dict.fromkeys(MODEL_FUNCTIONS, no_model))
+    vars(getpass).update(getpass=input)  # or, on Windows and macOS, it would wait at the marker's terminal
 
 
 def draw_for_real() -> None:

@@ -19,13 +19,13 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from lablib import settings
+from lablib.fast.in_blocks import forward_in_blocks
 from lablib.fast.roomy_cache import SPARE_TOKENS
 
 BUDGET = 1_800_000_000  # bytes, for all the copies and the KV cache together, unless LABLIB_FAST=on
 MOST_ROWS = 96  # with more, as in a prompt, the arithmetic is the cost, and packing gains little
 FEWEST_STEPS = 8  # a shorter run would not win back the time for packing, or for checking the copies
-# Measured on AMD without AVX-512, where the stock layer gives a few rows to one thread: oneDNN on a layer's
-# own weight is as quick as a packed copy for one row, and nearly so for a short prompt.
+# Measured on AMD without AVX-512: for one row, `forward_in_blocks` is quicker than a packed copy.
 READS_IN_PLACE = not torch.cpu.get_capabilities().get("avx512_f")
 HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
@@ -167,7 +167,7 @@ class PackedLayers:
         self.in_place = {}  # for each layer, a `forward` that needs no copy, and so no check for edits
         if kernel is ONEDNN and READS_IN_PLACE:
             plain = [layer for layer in network.modules() if _is_plain(layer, kernel)]
-            self.in_place = {each: _forward(each) for each in plain if each.weight.is_contiguous()}
+            self.in_place = {each: forward_in_blocks(each) for each in plain if each.weight.is_contiguous()}
         self.kernel = kernel if steps >= FEWEST_STEPS or self.is_forced else None
         if self.kernel and works(HALF):
             first = next((layer for layer in network.modules() if _is_plain(layer, HALF)), None)
@@ -224,12 +224,9 @@ class PackedLayers:
                 vars(layer).pop("forward", None)
 
 
-def _forward(layer: Any, copy: _Copy | None = None) -> Callable[[Tensor], Tensor]:
+def _forward(layer: Any, copy: _Copy) -> Callable[[Tensor], Tensor]:
     bias = layer._parameters.get("bias")
-    if copy:
-        return lambda x: copy.kernel.multiply(x, copy.packed, copy.weight, bias)
-    weight = layer.weight.detach().T if isinstance(layer, Conv1D) else layer.weight.detach()
-    return lambda x: ONEDNN.multiply(x, weight, weight, bias)
+    return lambda x: copy.kernel.multiply(x, copy.packed, copy.weight, bias)
 
 
 def bytes_read(network: Any) -> float:

@@ -29,8 +29,9 @@ class RoomyLayer(transformers.DynamicLayer):
                 self._room.append(x.new_empty(*x.shape[:2], new + SPARE_TOKENS, x.shape[3]))
                 if old:
                     self._room[-1][:, :, :old] = past
-        self._room[0][:, :, old:new], self._room[1][:, :, old:new] = keys, values
-        self.keys, self.values = (room[:, :, :new] for room in self._room)
+        for room, x in zip(self._room, (keys, values), strict=True):
+            room.narrow(2, old, new - old).copy_(x)
+        self.keys, self.values = (room.narrow(2, 0, new) for room in self._room)
         self._written = self.keys
         return self.keys, self.values
 

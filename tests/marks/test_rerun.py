@@ -1,5 +1,6 @@
 """Running again: after a change, after a kill, and into the wrong folder."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -35,9 +36,10 @@ def scores(out):
 
 def test_a_real_marking_and_the_same_again(tmp_path, toy_solutions):
     toy.write_files(tmp_path / "in", {"s1/a.ipynb": RIGHT, "s2/a.ipynb": HALF, "s3/a.ipynb": HALF})
+    out = tmp_path / ("a class#" if os.name == "nt" else "a class?")  # neither may be read as in a URL
     for ran in 2, 0:
-        assert f"Ran {ran} now" in toy.grade(tmp_path / "in", tmp_path / "a class?", toy_solutions, jobs=1)[0]
-        assert scores(tmp_path / "a class?") == {"s1": "3", "s2": "2", "s3": "2"}
+        assert f"Ran {ran} now" in toy.grade(tmp_path / "in", out, toy_solutions, jobs=1)[0]
+        assert scores(out) == {"s1": "3", "s2": "2", "s3": "2"}
 
 
 def test_more_time_runs_only_what_timed_out(marked, send, lablib, judges):

@@ -7,12 +7,14 @@ import tiny
 import torch
 from needs import need
 from torch.nn.utils import prune
+from transformers.pytorch_utils import Conv1D
 
 import lablib
 from labcourse.cli import checkup
 from lablib import Sampler, confidence, settings
 from lablib.fast import packed
 from lablib.fast.direct import direct_step
+from lablib.fast.in_blocks import forward_in_blocks
 from lablib.fast.summary import summarise
 
 PROMPTS = [[5, 6, 7, 8, 9], [5, 6, 20], [5, 6, 7, 8, 9]]
@@ -91,6 +93,20 @@ def test_a_lone_reply_in_place_makes_no_copy_and_repeats_to_the_last_digit(kerne
     assert bool(packed._copies) == (kernel is packed.ONEDNN and not packed.READS_IN_PLACE)
     results(model)
     assert lablib.generate(model, PROMPTS[0], max_new_tokens=10) == first
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8, 64])
+def test_a_layer_in_blocks_gives_the_stock_result_on_any_number_of_threads(threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    torch.manual_seed(threads)
+    for layer in torch.nn.Linear(12, 35), torch.nn.Linear(7, 1, bias=False), Conv1D(35, 12), Conv1D(4, 7):
+        layer.requires_grad_(False)
+        forward = forward_in_blocks(layer)
+        for weight in layer.parameters():  # an edit that comes later is seen too
+            weight.normal_()
+        width = getattr(layer, "in_features", len(layer.weight))
+        for x in torch.randn(1, width), torch.randn(2, 3, width), torch.randn(width, 3, 2).permute(2, 1, 0):
+            torch.testing.assert_close(forward(x), layer(x.contiguous()))
 
 
 def first_layer(network):
