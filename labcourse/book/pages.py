@@ -107,10 +107,7 @@ def _index(readme: str, lessons: list[str], manual: list[str]) -> str:
 
 def write(solutions: Path, source: Path) -> None:
     """Put every page's source in `source`."""
-    lessons, readme = (
-        release.read_lessons(solutions, private=True),
-        (ROOT / "README.md").read_text("utf-8"),
-    )
+    lessons, readme = release.read_lessons(solutions, private=True), (ROOT / "README.md").read_text("utf-8")
     shutil.copytree(ROOT / "docs", source / "docs")
     for page in (source / "docs").glob("*.md"):
         page.write_text(page.read_text("utf-8").replace("(../solutions/", "(../"), "utf-8")

@@ -170,18 +170,13 @@ def _any_filter_mistakes(right: Filter) -> dict[str, Mistake]:
 
 
 def filter_check(
-    right: Filter,
-    cases: Callable[[Rng], Cases],
-    bounds: Bounds,
-    own: Mapping[str, Mistake],
-    edges: Mapping[str, Edge],
+    right: Filter, cases: Callable[[Rng], Cases], bounds: Bounds, own: Mapping[str, Mistake | Edge]
 ) -> Check:
     """The check of a filter. Its `own` mistakes come before those that any filter can have."""
     return Check(
         right,
         cases,
-        {**own, **_any_filter_mistakes(right)},
-        {**edges, **LOGIT_EDGES},
+        {**own, **_any_filter_mistakes(right), **LOGIT_EDGES},
         judge=partial(_judge, bounds),
         show=partial(_show, bounds, right.__code__.co_varnames[1]),
         off_limits=["top_p_by_threshold"],

@@ -1,7 +1,7 @@
 """What a check is made of: inputs that probe each clause of a contract, a judge, and known mistakes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from random import Random
 from typing import Any
 
@@ -66,8 +66,7 @@ class Check:
 
     library: Callable[..., Any]
     cases: Callable[[Rng], Cases]
-    mistakes: Mapping[str, Mistake] = field(default_factory=dict)  # by name. The first that fits is given
-    edges: Mapping[str, Edge] = field(default_factory=dict)
+    mistakes: Mapping[str, Mistake | Edge]  # by name
     _: KW_ONLY
     # Where the library gives a tensor, these two see only results of its shape and dtype.
     judge: Judge | None = None

@@ -68,18 +68,11 @@ def log(entries: Sequence[Entry]) -> HTML:
         request, response = each.request, each.response
         asked = [message["content"] for message in request["messages"] if message["role"] == "user"]
         text = asked[-1] + (f" (turn {len(asked)})" if asked[1:] else "")
-        settings = ", ".join(
-            f"{name} {request[name]}" for name in ("temperature", "max_tokens", "n") if name in request
-        )
-        reply = repr(
-            each.replies[0]
-            if len(each.replies[0]) < 60
-            else f"{each.replies[0][:25]}…{each.replies[0][-30:]}"
-        )
-        ending = response["choices"][0]["finish_reason"]
-        rows.append(
-            (each.number, each.when, text, settings, reply, *response["usage"].values(), ending, each.seconds)
-        )
+        settings = [f"{key} {request[key]}" for key in ("temperature", "max_tokens", "n") if key in request]
+        reply, ending = each.replies[0], response["choices"][0]["finish_reason"]
+        reply = repr(reply if len(reply) < 60 else f"{reply[:25]}…{reply[-30:]}")
+        counts = response["usage"].values()
+        rows.append((each.number, each.when, text, ", ".join(settings), reply, *counts, ending, each.seconds))
     return table(rows, "", "", "asked", "settings", "reply", "tokens read", "written", "finish", "seconds")
 
 

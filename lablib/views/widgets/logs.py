@@ -19,9 +19,8 @@ def log(incidents: Mapping[str, Incident]) -> Any:
     def draw() -> HTML:
         incident = incidents[panel.read(which)]
         entry = incident.log[panel.read(number)]
-        shown = [each for each in incident.log[: entry.number] if each.request == entry.request][-1:] + [
-            entry
-        ]
+        earlier = [each for each in incident.log[: entry.number] if each.request == entry.request]
+        shown = [*earlier[-1:], entry]
         parts = {"The complaint": show.render("continued", incident.complaint, ""), "": show.log(shown)}
         for each in shown:
             parts[f"Request {each.number}, {each.when} the change"] = show.coloured(each.trace)

@@ -111,8 +111,6 @@ MISTAKES = {
         lambda *a: cut_at_stop(*a).strip(),
         lambda *a: cut_at_stop(*a).rstrip(),
     ),
-}
-EDGES = {
     "fails on an empty list": Edge(
         "Either list may be empty, and min() of nothing is an error.", lambda a: not (a[0] and a[1])
     ),
@@ -133,4 +131,4 @@ EDGES = {
         lambda a: any(stop not in "".join(a[0]) for stop in a[1]),
     ),
 }
-CHECK = Check(cut_at_stop, cases, MISTAKES, EDGES)
+CHECK = Check(cut_at_stop, cases, MISTAKES)

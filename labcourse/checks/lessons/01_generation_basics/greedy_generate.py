@@ -125,8 +125,6 @@ MISTAKES = {
         "The end token ends the loop: `break`, and not `continue`.",
         lambda f, p, n, e: [token for token in greedy_generate(f, p, n, -1) if token != e],
     ),
-}
-EDGES = {
     "fails at a limit of 0": Edge(
         "Test the limit before you call the model, and not after.", lambda a: a[2] == 0
     ),
@@ -145,4 +143,4 @@ EDGES = {
         "What does your function return if the end token never comes?", lambda a: not meets_the_end(a)
     ),
 }
-CHECK = Check(greedy_generate, cases, MISTAKES, EDGES)
+CHECK = Check(greedy_generate, cases, MISTAKES)

@@ -90,4 +90,4 @@ MISTAKES = {
     ),
 }
 BUILT_IN = [prefix + name for prefix in ("", "special_") for name in ("softmax", "log_softmax", "logsumexp")]
-CHECK = Check(stable_softmax, cases, MISTAKES, LOGIT_EDGES, off_limits=BUILT_IN)
+CHECK = Check(stable_softmax, cases, MISTAKES | LOGIT_EDGES, off_limits=BUILT_IN)

@@ -135,8 +135,6 @@ MISTAKES = {
         "Both of the best extensions may come from the same beam.",
         lambda s, lp, done, w, e: beam_step(s, top_k_filter(lp, 1), done, w, e),
     ),
-}
-EDGES = {
     "fails when a beam has finished": Edge(
         "It offers just the end token, with its score unchanged.", lambda a: bool(a[2].any())
     ),
@@ -144,4 +142,4 @@ EDGES = {
         "Return `width` extensions, however many beams there are.", lambda a: a[3] != len(a[0])
     ),
 }
-CHECK = Check(beam_step, cases, MISTAKES, EDGES, judge=judge, tells_nothing=has_ties)
+CHECK = Check(beam_step, cases, MISTAKES, judge=judge, tells_nothing=has_ties)

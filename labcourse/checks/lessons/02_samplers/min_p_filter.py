@@ -58,11 +58,9 @@ MISTAKES = {
     "uses one maximum for the batch": Mistake(
         "Each row has its own top token.", lambda x, m: x.where(x.softmax(-1) >= m * x.softmax(-1).max(), CUT)
     ),
-}
-EDGES = {
     "fails at min_p = 0": Edge(
         "The bar is then 0, and every token stays. The logarithm of 0 is an error.", lambda a: a[1] == 0
     ),
     "fails at min_p = 1": Edge("The top token is then exactly on the bar, and stays.", lambda a: a[1] == 1),
 }
-CHECK = filter_check(min_p_filter, cases, bounds, MISTAKES, EDGES)
+CHECK = filter_check(min_p_filter, cases, bounds, MISTAKES)

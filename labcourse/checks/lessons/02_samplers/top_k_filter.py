@@ -69,8 +69,6 @@ MISTAKES = {
     "keeps the smallest": Mistake(
         "The likeliest tokens have the largest logits.", lambda x, k: x.where(top_k_filter(-x, k) > CUT, CUT)
     ),
-}
-EDGES = {
     "fails when k is above the vocabulary's size": Edge(
         "topk refuses such a k. Cap it first.", lambda a: a[1] > a[0].shape[-1]
     ),
@@ -79,4 +77,4 @@ EDGES = {
     ),
     "fails at k = 1": Edge("One token stays: the likeliest.", lambda a: a[1] == 1),
 }
-CHECK = filter_check(top_k_filter, cases, bounds, MISTAKES, EDGES)
+CHECK = filter_check(top_k_filter, cases, bounds, MISTAKES)

@@ -132,8 +132,6 @@ MISTAKES = {
     "uses 1 - p": Mistake(
         "p is the probability to keep, not the probability to cut.", lambda x, p: top_p_filter(x, 1 - p)
     ),
-}
-EDGES = {
     "expects the total to reach 1": Edge(
         "Rounding can leave the last total at 0.9999999. What does your code do when no total reaches p?",
         lambda a: a[1] == 1 and a[0].numel() > 100,
@@ -141,4 +139,4 @@ EDGES = {
     ),
     "fails at a tiny p": Edge("However small p is, the likeliest token stays.", lambda a: a[1] < 0.02),
 }
-CHECK = filter_check(top_p_filter, cases, bounds, MISTAKES, EDGES)
+CHECK = filter_check(top_p_filter, cases, bounds, MISTAKES)

@@ -102,8 +102,6 @@ MISTAKES = {
     "loses a dimension": Mistake(
         "Each row's maximum must line up with its own row: keepdim=True.", lambda x, t: (x - x.amax(-1)) / t
     ),
-}
-EDGES = {
     "does not keep the dtype": Edge(
         "Convert the result back to the dtype of the logits.", lambda a: a[0].dtype != torch.float32
     ),
@@ -112,4 +110,4 @@ EDGES = {
         lambda a: a[1] < 0.001,
     ),
 }
-CHECK = Check(apply_temperature, cases, MISTAKES, EDGES | LOGIT_EDGES, judge=judge, show=show)
+CHECK = Check(apply_temperature, cases, MISTAKES | LOGIT_EDGES, judge=judge, show=show)

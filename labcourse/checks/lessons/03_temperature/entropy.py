@@ -65,4 +65,4 @@ MISTAKES = {
     "averages over the batch": Mistake("Each row has an entropy of its own.", lambda x: entropy(x).mean()),
 }
 # Adding a small number inside the logarithm is a fair way round log(0), and costs a little accuracy.
-CHECK = Check(entropy, cases, MISTAKES, LOGIT_EDGES, judge=near(1e-3))
+CHECK = Check(entropy, cases, MISTAKES | LOGIT_EDGES, judge=near(1e-3))

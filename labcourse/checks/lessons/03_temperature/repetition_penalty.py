@@ -80,4 +80,4 @@ MISTAKES = {
         lambda x, seen, p: repetition_penalty(x, seen, p).gather(-1, seen),
     ),
 }
-CHECK = Check(repetition_penalty, cases, MISTAKES, LOGIT_EDGES)
+CHECK = Check(repetition_penalty, cases, MISTAKES | LOGIT_EDGES)

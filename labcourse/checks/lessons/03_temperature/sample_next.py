@@ -220,7 +220,8 @@ def show(args: Args, want: Draws, got: Any) -> list[str] | None:
     ]
 
 
-EDGES = {
+MISTAKES = {
+    **{name: Mistake(each.advice, *map(Chain, each.variants)) for name, each in WRONG_CHANCES.items()},
     "fails at temperature 0": Edge(
         "That means greedy: return each row's top token before any division.", lambda a: a[1] == 0
     ),
@@ -231,8 +232,7 @@ EDGES = {
 CHECK = Check(
     sample_next,
     cases,
-    {name: Mistake(each.advice, *map(Chain, each.variants)) for name, each in WRONG_CHANCES.items()},
-    EDGES,
+    MISTAKES,
     resembles=draws_like,
     judge=judge,
     show=show,

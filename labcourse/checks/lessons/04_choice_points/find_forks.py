@@ -78,8 +78,6 @@ MISTAKES = {
         "Looking a margin up by its value always finds the first of a tie. Keep the positions as you sort.",
         lambda m, t, n: [m.index(m[i]) for i in find_forks(m, t, n)],
     ),
-}
-EDGES = {
     "fails at a limit of 0": Edge(
         "A limit of 0 means no positions, though `if 0` is false.", lambda a: a[2] == 0
     ),
@@ -87,4 +85,4 @@ EDGES = {
         "Return an empty list then.", lambda a: not find_forks(a[0], a[1], 1)
     ),
 }
-CHECK = Check(find_forks, cases, MISTAKES, EDGES)
+CHECK = Check(find_forks, cases, MISTAKES)

@@ -103,11 +103,9 @@ MISTAKES = {
     "has the wrong sign": Mistake(
         "That is the loss. A log-probability is 0 or less.", lambda *args: -sequence_logprob(*args)
     ),
-}
-EDGES = {
     "fails on an empty reply": Edge("With no tokens to score, the sum is 0.", lambda a: a[2] == len(a[1])),
     "overflows or underflows": Edge(
         "exp and log lose extreme logits. log_softmax does not.", lambda a: bool((a[0].abs() > 80).any())
     ),
 }
-CHECK = Check(sequence_logprob, cases, MISTAKES, EDGES)
+CHECK = Check(sequence_logprob, cases, MISTAKES)

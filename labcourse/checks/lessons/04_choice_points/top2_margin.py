@@ -62,4 +62,4 @@ MISTAKES = {
         "Index with [..., 0], and not with a slice.", lambda x: top2_margin(x)[..., None]
     ),
 }
-CHECK = Check(top2_margin, cases, MISTAKES, LOGIT_EDGES)
+CHECK = Check(top2_margin, cases, MISTAKES | LOGIT_EDGES)

@@ -110,8 +110,6 @@ MISTAKES = {
         "Take their mean, so that even routing scores 1 at any depth.",
         lambda x, k: load_balancing_loss(x, k) * (len(x) if x.ndim == 3 else 1),
     ),
-}
-EDGES = {
     "fails with layers": Edge(
         "With layers, the tokens are dimension -2 and the experts -1. Score each layer, then average.",
         lambda a: a[0].ndim == 3,
@@ -132,7 +130,6 @@ CHECK = Check(
     load_balancing_loss,
     cases,
     MISTAKES,
-    EDGES,
     call=gradient_checked(load_balancing_loss),
     tells_nothing=lambda args: args[0].requires_grad,
 )

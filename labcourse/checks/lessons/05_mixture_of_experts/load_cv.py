@@ -65,12 +65,10 @@ MISTAKES = {
     "leaves out idle experts": Mistake(
         "A load of 0 is a load too.", lambda w: spread(expert_load(w)[expert_load(w) > 0])
     ),
-}
-EDGES = {
     "assumes exactly two dimensions": Edge(RESHAPE, lambda a: a[0].ndim != 2),
     "fails with three dimensions": Edge(RESHAPE, lambda a: a[0].ndim > 2),
     "fails on a single token": Edge(
         "One token's weights have shape (experts,). Reshape to (-1, experts) first.", lambda a: a[0].ndim == 1
     ),
 }
-CHECK = Check(load_cv, cases, MISTAKES, EDGES)
+CHECK = Check(load_cv, cases, MISTAKES)

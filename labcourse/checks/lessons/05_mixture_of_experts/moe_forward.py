@@ -128,8 +128,6 @@ MISTAKES = {
     "ignores the weights": Mistake(
         "Scale each output by its weight.", lambda x, w, e, c: moe_forward(x, (w > 0).float(), e, c)
     ),
-}
-EDGES = {
     "fails when capacity is None": Edge(
         "None means no limit. A slice to None keeps everything.", lambda a: a[3] is None
     ),
@@ -142,4 +140,4 @@ EDGES = {
         lambda a: a[3] is not None and a[3] < expert_load(a[1]).max(),
     ),
 }
-CHECK = Check(moe_forward, cases, MISTAKES, EDGES, call=call)
+CHECK = Check(moe_forward, cases, MISTAKES, call=call)

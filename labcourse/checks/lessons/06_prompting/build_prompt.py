@@ -43,6 +43,15 @@ def with_examples(change: Callable[[list[Any]], list[Any]]) -> Callable[..., str
     return lambda q, style, examples=(): build_prompt(q, style, change(list(examples)))
 
 
+def judge(args: Args, want: str, got: Any) -> Fault | None:
+    fault = equal_to_library(args, want, got)
+    if fault is not WRONG_VALUE:
+        return fault
+    shared = commonprefix([want, got])
+    where = f"after {shared[-20:]!r}" if shared else "at the very start"
+    return Fault("wrong text", f"The two first differ {where}.")
+
+
 MISTAKES = {
     "ends in a space": Mistake(
         "Nothing follows the last `A:`. A word's token brings its own space.",
@@ -82,19 +91,6 @@ MISTAKES = {
     "puts the cue on its own line": Mistake(
         "It follows `A:` after one space.", edited(" " + THINK, "\n" + THINK)
     ),
-}
-
-
-def judge(args: Args, want: str, got: Any) -> Fault | None:
-    fault = equal_to_library(args, want, got)
-    if fault is not WRONG_VALUE:
-        return fault
-    shared = commonprefix([want, got])
-    where = f"after {shared[-20:]!r}" if shared else "at the very start"
-    return Fault("wrong text", f"The two first differ {where}.")
-
-
-EDGES = {
     "fails with no examples": Edge(
         "With none, few-shot is just the zero-shot prompt.", lambda a: a[1] == "few-shot" and not a[2]
     ),
@@ -109,4 +105,4 @@ EDGES = {
         "Each one, in order, is followed by a blank line.", lambda a: len(a) > 2 and len(a[2]) > 1
     ),
 }
-CHECK = Check(build_prompt, cases, MISTAKES, EDGES, judge=judge, tells_nothing=lambda a: a[0] != a[0].strip())
+CHECK = Check(build_prompt, cases, MISTAKES, judge=judge, tells_nothing=lambda a: a[0] != a[0].strip())

@@ -100,7 +100,6 @@ MISTAKES = {
     "joins a list into one number": Mistake(
         "A thousands comma has exactly three digits after it.", reads(",")
     ),
-    "loses a minus before $ or **": Mistake("Take those marks out first.", reads("-(?=[$*])")),
     "splits at a decimal point": Mistake("0.05 is one number.", reads(r"\.", " ")),
     "drops the minus sign": Mistake("-4 and 4 are different answers.", reads("-", " ")),
     "reads a hyphen as a minus": Mistake(
@@ -109,8 +108,6 @@ MISTAKES = {
     "gives 0 for no answer": Mistake(
         "0 could be the right answer, and would then be marked right.", lambda t: extract_answer(t) or 0.0
     ),
-}
-EDGES = {
     "fails when there is no number": Edge(
         "Return None then. An empty list has no last item.", lambda a: extract_answer(a[0]) is None
     ),
@@ -124,6 +121,4 @@ EDGES = {
     "fails on a decimal part": Edge("0.05 is one number, and int() cannot read it.", holds(r"\d\.\d")),
     "loses a minus before $ or **": Edge("Take those marks out before you look for numbers.", holds("-[$*]")),
 }
-CHECK = Check(
-    extract_answer, cases, MISTAKES, EDGES, judge=judge, may_give_none=True, tells_nothing=holds("-[$*]")
-)
+CHECK = Check(extract_answer, cases, MISTAKES, judge=judge, may_give_none=True, tells_nothing=holds("-[$*]"))

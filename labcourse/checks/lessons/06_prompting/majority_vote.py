@@ -64,8 +64,6 @@ MISTAKES = {
         "The mean of several answers is usually none of them.",
         lambda a: mean(x for x in a if x is not None) if leaders(a) else None,
     ),
-}
-EDGES = {
     "fails when there are no votes": Edge(
         "The list may be empty, or hold only None. Return None then.", lambda a: majority_vote(a[0]) is None
     ),
@@ -75,4 +73,4 @@ EDGES = {
     "fails on an empty list": Edge("With no votes, return None.", lambda a: not a[0]),
     "breaks a tie wrongly": Edge(EARLIEST, lambda a: len(set(leaders(a[0]))) > 1),
 }
-CHECK = Check(majority_vote, cases, MISTAKES, EDGES, may_give_none=True)
+CHECK = Check(majority_vote, cases, MISTAKES, may_give_none=True)

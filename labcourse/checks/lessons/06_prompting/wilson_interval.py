@@ -55,11 +55,9 @@ MISTAKES = {
     "ignores z": Mistake(
         "z sets how sure the interval is.", lambda right, total, z=0: wilson_interval(right, total)
     ),
-}
-EDGES = {
     "fails with no trials": Edge(
         "With a total of 0, return (0.0, 1.0) before you divide by it.", lambda a: a[1] == 0
     ),
     "fails when none is right": Edge("The formula holds for 0 right too.", lambda a: a[0] == 0),
 }
-CHECK = Check(wilson_interval, cases, MISTAKES, EDGES, judge=judge, off_limits=["accuracy"])
+CHECK = Check(wilson_interval, cases, MISTAKES, judge=judge, off_limits=["accuracy"])

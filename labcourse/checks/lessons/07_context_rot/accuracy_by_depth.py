@@ -84,8 +84,6 @@ MISTAKES = {
             [x for x in d if x < 1], [y for x, y in zip(d, c, strict=True) if x < 1], bins
         ),
     ),
-}
-EDGES = {
     "fails at a depth of 1": Edge(
         "That belongs to the last slice, though 1 times bins is one past it.", lambda a: 1 in a[0]
     ),
@@ -98,4 +96,4 @@ EDGES = {
         lambda a: any(0 < d < 1 and d * a[2] % 1 == 0 for d in a[0]),
     ),
 }
-CHECK = Check(accuracy_by_depth, cases, MISTAKES, EDGES)
+CHECK = Check(accuracy_by_depth, cases, MISTAKES)

@@ -89,12 +89,10 @@ MISTAKES = {
     "keeps the end": Mistake(
         "Keep chunks from the start.", lambda c, b, count: fit_to_budget(c[::-1], b, count)[::-1]
     ),
-}
-EDGES = {
     "fails when every chunk fits": Edge(
         "What does your function return if the loop reaches its end?", lambda a: fit_to_budget(*a) == a[0]
     ),
     "fails when no chunk fits": Edge("The result is then an empty list.", lambda a: not fit_to_budget(*a)),
     "fails on an empty list": Edge("The result is then an empty list.", lambda a: not a[0]),
 }
-CHECK = Check(fit_to_budget, cases, MISTAKES, EDGES)
+CHECK = Check(fit_to_budget, cases, MISTAKES)

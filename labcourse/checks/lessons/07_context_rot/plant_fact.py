@@ -66,12 +66,10 @@ MISTAKES = {
     "measures from the end": Mistake(
         "Depth 0 is the start of the text.", inserted(lambda d, n: round((1 - d) * n))
     ),
-}
-EDGES = {
     "fails with no chunks": Edge("The result is then the fact alone.", lambda a: not a[0]),
     "fails when the fact goes last": Edge(
         "There is no chunk for it to go before, and it must still be added.",
         lambda a: round(a[2] * len(a[0])) == len(a[0]),
     ),
 }
-CHECK = Check(plant_fact, cases, MISTAKES, EDGES)
+CHECK = Check(plant_fact, cases, MISTAKES)

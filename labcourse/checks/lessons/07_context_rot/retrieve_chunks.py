@@ -97,9 +97,7 @@ MISTAKES = {
     "gives a tie to the later chunk": Mistake(
         "Among equals, the earlier wins.", lambda c, q, k: retrieve_chunks(c[::-1], q, k)[::-1]
     ),
-}
-EDGES = {
     "fails at k = 0": Edge("That asks for no chunks. [-0:] is the whole list.", lambda a: a[2] == 0),
     "fails when k is above the number of chunks": Edge("Return them all then.", lambda a: a[2] > len(a[0])),
 }
-CHECK = Check(retrieve_chunks, cases, MISTAKES, EDGES)
+CHECK = Check(retrieve_chunks, cases, MISTAKES)

@@ -107,11 +107,9 @@ MISTAKES = {
     "keeps half of a pair that it joined": Mistake(
         "The new symbol replaces both. What follows it begins two places on.", partial(merged, replaces=1)
     ),
-}
-EDGES = {
     "fails with no pair to look at": Edge("min() of nothing is an error.", lambda a: len(a[0]) < 2),
     "fails on a high rank": Edge(
         "Is your starting value above any rank? math.inf is.", lambda a: 199_999 in a[1].values()
     ),
 }
-CHECK = Check(bpe_merge, cases, MISTAKES, EDGES)
+CHECK = Check(bpe_merge, cases, MISTAKES)

@@ -129,8 +129,6 @@ MISTAKES = {
         "The keys decide the weights. It is the values that are mixed.",
         mixing(lambda k, v, pk, pv: (k, k, pk, pk)),
     ),
-}
-EDGES = {
     "fails on an empty cache": Edge("For a prompt, old is 0.", lambda a: a[3].shape[1] == 0),
     "fails when the cache holds tokens": Edge(
         "The scores, and so the mask, have `new` rows and `old + new` columns.", lambda a: a[3].shape[1] > 0
@@ -143,4 +141,4 @@ EDGES = {
     ),
     "does not keep the dtype": Edge("Keep the inputs' dtype.", lambda a: a[0].dtype != torch.float32),
 }
-CHECK = attention_check(cached_attention, cases, MISTAKES, EDGES)
+CHECK = attention_check(cached_attention, cases, MISTAKES)

@@ -126,12 +126,10 @@ MISTAKES = {
     "counts the prompt in the limit": Mistake(
         "It is on new tokens.", lambda f, c, p, n, e: run(f, c, p, n - len(p), e)
     ),
-}
-EDGES = {
     "fails at a limit of 0": Edge("Test the limit before you add a token.", lambda a: a[3] == 0),
     "calls choose more than once for a token": Edge(
         "It may draw at random, so a second call can give another token. Keep its result.",
         lambda a: len(a[1].ranks) > 1,
     ),
 }
-CHECK = Check(generate_with_cache, cases, MISTAKES, EDGES, tells_nothing=lambda a: len(a[1].ranks) > 1)
+CHECK = Check(generate_with_cache, cases, MISTAKES, tells_nothing=lambda a: len(a[1].ranks) > 1)

@@ -52,8 +52,6 @@ MISTAKES = {
     "counts one token": Mistake(
         "The cache holds every token.", lambda c, _, size: kv_cache_bytes(c, 1, size)
     ),
-}
-EDGES = {
     "fails without num_key_value_heads in the config": Edge(
         "If it is missing, it is the number of query heads. Give `config.get` that default.",
         lambda a: "num_key_value_heads" not in a[0],
@@ -63,4 +61,4 @@ EDGES = {
         lambda a: "head_dim" not in a[0],
     ),
 }
-CHECK = Check(kv_cache_bytes, cases, MISTAKES, EDGES)
+CHECK = Check(kv_cache_bytes, cases, MISTAKES)

@@ -190,10 +190,8 @@ MISTAKES = {
         )
         for name in ("ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")
     },
-}
-EDGES = {
     "fails on several tokens": Edge("Only attend may mix one token with another.", lambda a: len(a[0]) > 1),
     "fails with several heads": Edge("Check how you split and join them.", lambda a: a[2] > 1),
     "fails on small vectors": Edge("Use layer_norm, with its own eps.", lambda a: a[0].abs().max() < 0.05),
 }
-CHECK = Check(transformer_block, cases, MISTAKES, EDGES, show=show, call=call)
+CHECK = Check(transformer_block, cases, MISTAKES, show=show, call=call)

@@ -191,8 +191,6 @@ MISTAKES = {
     "returns how many were accepted": Mistake(
         "`forget` is how many guesses were not.", returning(lambda t, f, k: (t, k - f))
     ),
-}
-EDGES = {
     "fails with no guesses": Edge("The round is then just the bonus token.", lambda a: not a[0]),
     "fails at the limit": Edge(
         "At most `limit` tokens stay. Guesses past it are forgotten.", lambda a: a[7] < 9
@@ -202,4 +200,4 @@ EDGES = {
         lambda a: a[6] in a[0],
     ),
 }
-CHECK = Check(accept_or_resample, cases, MISTAKES, EDGES, judge=equal_parts("tokens", "forget"), show=show)
+CHECK = Check(accept_or_resample, cases, MISTAKES, judge=equal_parts("tokens", "forget"), show=show)

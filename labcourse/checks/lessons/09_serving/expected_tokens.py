@@ -34,11 +34,9 @@ MISTAKES = {
         "The short formula fails there. What does a draft that is never wrong give?",
         lambda a, k: (1 - a ** (k + 1)) / (1 - a),
     ),
-}
-EDGES = {
     "fails at a chance of 1": Edge(
         "A draft that is never wrong gives all its guesses, and the target's own token too.",
         lambda args: args[0] == 1,
-    )
+    ),
 }
-CHECK = Check(expected_tokens, cases, MISTAKES, EDGES)
+CHECK = Check(expected_tokens, cases, MISTAKES)

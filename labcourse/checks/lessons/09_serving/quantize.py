@@ -119,11 +119,9 @@ MISTAKES = {
     "divides 0 by 0": Mistake(
         "A group of zeros has a scale of 0. Use 1 for it instead.", partial(quantized, for_zeros=0)
     ),
-}
-EDGES = {
     "fails on tiny weights": Edge(
         "A small number that guards against 0 / 0 is large beside them. Replace only a scale of 0.",
         lambda a: bool(a[0].abs().max() < 1e-5),
-    )
+    ),
 }
-CHECK = Check(quantize, cases, MISTAKES, EDGES, judge=judge, tells_nothing=lambda a: a[0].abs().max() < 1e-5)
+CHECK = Check(quantize, cases, MISTAKES, judge=judge, tells_nothing=lambda a: a[0].abs().max() < 1e-5)

@@ -42,9 +42,7 @@ MISTAKES = WALKS | {
         "`machine` is keyed by states. Look for the character in `machine[state]`.",
         lambda m, s, t: None if t else s,
     ),
-}
-EDGES = {
     "fails where there is no arrow": Edge("Return None there, at once.", lambda a: advance(*a) is None),
     "fails on an empty text": Edge("With nothing to read, the state stays.", lambda a: not a[2]),
 }
-CHECK = Check(advance, cases, MISTAKES, EDGES, may_give_none=True, tells_nothing=lambda a: not a[2])
+CHECK = Check(advance, cases, MISTAKES, may_give_none=True, tells_nothing=lambda a: not a[2])

@@ -139,8 +139,6 @@ MISTAKES = {
     ),
     "writes one token too many": Mistake(ROUNDS, lambda f, m, p, d, n, e: run(f, m, p, d, n + 1, e)),
     "writes one token too few": Mistake(ROUNDS, lambda f, m, p, d, n, e: run(f, m, p, d, n - 1, e)),
-}
-EDGES = {
     "calls draw more than once for a token": Edge(
         "It is random, so a second call can give another token. Keep its result.", lambda a: a[3].stride > 0
     ),
@@ -152,7 +150,6 @@ CHECK = Check(
     constrained_generate,
     cases,
     MISTAKES,
-    EDGES,
     judge=judge,
     call=call,
     tells_nothing=lambda a: a[3].stride > 0 or a[0].rows.min() < -99,

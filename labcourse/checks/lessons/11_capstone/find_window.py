@@ -67,6 +67,15 @@ def shifted(by: int, *args: Any) -> int | None:
 
 
 LAST = "The window is the longest prompt that still works."
+
+
+def show(args: Args, want: Any, got: Any) -> list[str]:
+    toy, code, longest = args
+    ask = toy()
+    replies = ", ".join(repr(ask(n)) for n in (1, 1, longest))
+    return [f"{'code':<15} {code!r}", f"{'some replies':<15} {replies}", *show_truth(args, want, got)]
+
+
 MISTAKES = {
     "never finds a window": Mistake("Do you test `code in reply`, and return the result?", lambda *_: None),
     "never tries the longest prompt": Mistake(
@@ -79,17 +88,6 @@ MISTAKES = {
         "If even the longest prompt works, you have found no window. Give None.",
         lambda ask, code, longest: find_window(ask, code, longest) or longest,
     ),
+    "fails on a window of 1": Edge("A prompt of 1 token always works.", lambda args: args[0].truth == 1),
 }
-
-
-def show(args: Args, want: Any, got: Any) -> list[str]:
-    toy, code, longest = args
-    ask = toy()
-    replies = ", ".join(repr(ask(n)) for n in (1, 1, longest))
-    return [f"{'code':<15} {code!r}", f"{'some replies':<15} {replies}", *show_truth(args, want, got)]
-
-
-EDGES = {"fails on a window of 1": Edge("A prompt of 1 token always works.", lambda args: args[0].truth == 1)}
-CHECK = Check(
-    find_window, cases, MISTAKES, EDGES, judge=judge, may_give_none=True, call=call_sealed, show=show
-)
+CHECK = Check(find_window, cases, MISTAKES, judge=judge, may_give_none=True, call=call_sealed, show=show)

@@ -75,10 +75,8 @@ OVERSHOOT = "The word that crosses p is kept, so a total may be far past it. Tak
 MISTAKES = {
     "takes the largest total for p": Mistake(OVERSHOOT, with_totals(max)),
     "averages the totals for p": Mistake(OVERSHOOT, with_totals(lambda totals: sum(totals) / len(totals))),
-}
-EDGES = {
     "fails where there is no cut-off": Edge(
         'Give ("none", None) if all words come.', lambda a: not a[0].truth[1]
-    )
+    ),
 }
-CHECK = sealed_check(infer_cutoff, cases, MISTAKES, EDGES, judge=judge)
+CHECK = sealed_check(infer_cutoff, cases, MISTAKES, judge=judge)

@@ -78,10 +78,8 @@ MISTAKES = {
         *(lambda *args, base=base: infer_temperature(*args) / math.log(base) for base in (2, 10)),
     ),
     "always gives about 1": Mistake("Compare what you count with `probs`.", lambda *_: 1.0),
-}
-EDGES = {
     "fails on a word that never comes": Edge(
         "0 has no log, and `probs` is in no order. Use frequent words.", lambda a: "zzz" in a[1]
-    )
+    ),
 }
-CHECK = sealed_check(infer_temperature, cases, MISTAKES, EDGES, judge=judge)
+CHECK = sealed_check(infer_temperature, cases, MISTAKES, judge=judge)

@@ -49,6 +49,6 @@ MISTAKES = {
     "takes the last among equals": Mistake(
         "A later reply must be strictly better.", lambda replies: len(replies) - 1 - best_of_n(replies[::-1])
     ),
+    "fails on an empty reply": Edge("It has no mean, and ranks last.", lambda args: [] in args[0]),
 }
-EDGES = {"fails on an empty reply": Edge("It has no mean, and ranks last.", lambda args: [] in args[0])}
-CHECK = Check(best_of_n, cases, MISTAKES, EDGES)
+CHECK = Check(best_of_n, cases, MISTAKES)

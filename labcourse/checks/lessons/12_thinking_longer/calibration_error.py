@@ -64,9 +64,7 @@ MISTAKES = {
     "puts a border in the earlier bin": Mistake(
         "With 4 bins, 0.25 begins the second.", partial(variant, place=lambda c, bins: int(c * bins - 1e-9))
     ),
-}
-EDGES = {
     "fails on a confidence of 1": Edge("Which bin does your formula give it?", lambda a: 1.0 in a[0]),
     "fails on an empty bin": Edge("It has no mean, and no weight.", lambda a: len(a[0]) <= 2 * a[2]),
 }
-CHECK = Check(calibration_error, cases, MISTAKES, EDGES)
+CHECK = Check(calibration_error, cases, MISTAKES)

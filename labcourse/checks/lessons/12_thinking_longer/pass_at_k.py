@@ -35,8 +35,6 @@ MISTAKES = {
         lambda n, c, k: min(1, k * c / n),
     ),
     "ignores k": Mistake("c / n is pass@1.", lambda n, c, k: c / n),
-}
-EDGES = {
     "fails on thousands of samples": Edge(
         "The counts are too large for a float. Keep them as ints until you divide.", lambda a: a[0] > 170
     ),
@@ -44,4 +42,4 @@ EDGES = {
         "Then every choice holds a right one.", lambda a: a[0] - a[1] < a[2]
     ),
 }
-CHECK = Check(pass_at_k, cases, MISTAKES, EDGES)
+CHECK = Check(pass_at_k, cases, MISTAKES)

@@ -59,6 +59,6 @@ MISTAKES = {
         "Stopping at the first sample uses 1.",
         lambda answers, n: min(stop_early([*answers, None], n) - 1, len(answers)),
     ),
+    "fails with no samples": Edge("Then it uses 0.", lambda args: not args[0]),
 }
-EDGES = {"fails with no samples": Edge("Then it uses 0.", lambda args: not args[0])}
-CHECK = Check(stop_early, cases, MISTAKES, EDGES)
+CHECK = Check(stop_early, cases, MISTAKES)

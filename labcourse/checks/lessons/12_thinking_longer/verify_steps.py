@@ -86,9 +86,7 @@ MISTAKES = {
         "Working that is right so far passes. The search needs that.",
         lambda text, start: "answer is" in text and verify_steps(text, start),
     ),
-}
-EDGES = {
     "fails on a negative number": Edge("A result may have a minus sign.", lambda a: "5 - 9" in a[0]),
     "fails with no steps": Edge("The last result is then `start`.", lambda a: "=" not in a[0]),
 }
-CHECK = Check(verify_steps, cases, MISTAKES, EDGES)
+CHECK = Check(verify_steps, cases, MISTAKES)

@@ -68,6 +68,6 @@ MISTAKES = {
         "The clock starts at the first arrival.",
         with_other("throughput", lambda rs, _: sum(len(ts) for _, ts in rs) / max(ts[-1] for _, ts in rs)),
     ),
+    "fails with no gaps": Edge("The mean gap is then 0.", lambda a: not any(ts[1:] for _, ts in a[0])),
 }
-EDGES = {"fails with no gaps": Edge("The mean gap is then 0.", lambda a: not any(ts[1:] for _, ts in a[0]))}
-CHECK = Check(latency_summary, cases, MISTAKES, EDGES, judge=judge)
+CHECK = Check(latency_summary, cases, MISTAKES, judge=judge)
