@@ -41,26 +41,25 @@ def lab(context: typer.Context, folder: Annotated[str, typer.Argument(metavar="[
     options = context.args
     if folder.startswith("-"):
         folder, options = "work", [folder, *options]
-    from labcourse.notebooks.update import stale
-
     try:
         init(Path(folder))
-        found = stale(Path(folder), folders.origin(Path(folder)))
-        newer = [each.path.stem for each in found if not each.obstacle]
     except LabError as error:  # a handout that has gone is no reason to keep a learner from their work
         print(error)
-        newer = []
-    if newer:
-        print(f"There is a newer version of: {', '.join(newer)}.")
-        print(f"`python start.py update {folder}` brings it in, and keeps all that you wrote.", flush=True)
+    sys.stdout.flush()
     _serve([sys.executable, "-m", "jupyterlab", "--ServerApp.root_dir=.", *options], folder)
 
 
 @app.command()
 def init(folder: Folder, lessons: marking.Lessons = None, source: Source = None) -> None:
     """Copy the lessons that DIR lacks. Nothing is overwritten."""
+    from labcourse.notebooks.update import stale
+
     copied = folders.copy_lessons(folder, lessons or (), source)
     print(f"Copied {len(copied)} notebooks to {folder}." if copied else f"{folder} has every notebook.")
+    newer = [each.path.stem for each in stale(folder, folders.origin(folder)) if not each.obstacle]
+    if newer:
+        print(f"There is a newer version of: {', '.join(newer)}.")
+        print(f"`python start.py update {folder}` brings it in, and keeps all that you wrote.")
 
 
 @app.command()

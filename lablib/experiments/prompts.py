@@ -72,7 +72,7 @@ def as_request(
 ) -> Request:
     """A Q-and-A prompt for a chat model: whatever follows the last "A:" begins the model's own reply.
 
-    An "A:" inside the `question`, or before it, is only text.
+    An "A:" inside the `question` or before it is only text, and so is an option that has a "B:" after it.
 
     >>> as_request("Q: 2 + 2?\\nA: It is").begin
     'It is'
@@ -82,9 +82,10 @@ def as_request(
     # An arm may hold its question twice, and the beginning of a reply may repeat it.
     after = prompt.index(question) + len(question) if question and question in prompt else 0
     own_text = prompt[:after] + prompt[after:].replace(question, "_" * len(question)) if after else prompt
-    labels = [m.end() for m in re.finditer(r"\nA:", own_text) if m.start() >= after]
+    start = max([after, *(option.end() for option in re.finditer(r"(?s)\sA:(?:(?!\sA:).)*?\sB:", own_text))])
+    labels = [m.end() for m in re.compile(r"\nA:").finditer(own_text, start)]
     if after and not labels:
-        labels = [m.end() for m in re.finditer(r"(?<=\s)A:", own_text) if m.start() >= after]
+        labels = [m.end() for m in re.compile(r"(?<=\s)A:").finditer(own_text, start)]
     if not labels:
         return Request(prompt, "", stop, seed)
     return Request(prompt[: labels[-1]], prompt[labels[-1] :].lstrip(), stop, seed)

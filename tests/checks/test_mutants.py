@@ -14,11 +14,12 @@ from labcourse.checks.assess import assess
 from labcourse.checks.compare import same
 from labcourse.checks.engine import exercises, load
 from labcourse.checks.spec import Rng
+from labcourse.notebooks.source import grade_id
 from labcourse.paths import SOLUTIONS
 
 pytestmark = pytest.mark.slow
 CELLS = [cell for path in SOLUTIONS.glob("*.ipynb") for cell in nbformat.read(path, 4).cells]
-SOURCES = {cell.id: cell.source for cell in CELLS if cell.id in exercises()}
+SOURCES = {grade_id(cell): cell.source for cell in CELLS if grade_id(cell) in exercises()}
 IMPORTS = (
     "import math, re, statistics, torch, lablib, torch.nn.functional as F\nfrom collections import Counter\n"
 )
@@ -33,7 +34,7 @@ def defined(name, source):
 
 def on(name, inputs):
     """The check, on these inputs alone. With no mistakes to compare with, a failure is quick."""
-    return replace(load(name), cases=lambda _: {"keeps the contract": inputs}, mistakes={}, edges={})
+    return replace(load(name), cases=lambda _: {"keeps the contract": inputs}, mistakes={})
 
 
 @cache

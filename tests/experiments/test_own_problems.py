@@ -118,6 +118,16 @@ def test_only_the_templates_own_label_begins_the_reply():
     assert as_request("Q: x\nA: y\n\nNow: Why?", question="Why?").begin == ""
 
 
+@pytest.mark.parametrize(
+    "options", ["\nA: yes\nB: no\nOne letter.", " A: yes B: no", "\n A: x\n B: y\n C: z"]
+)
+@pytest.mark.parametrize("question", ["Blue?", ""])
+def test_a_templates_options_do_not_begin_the_reply(options, question):
+    prompt = f"Blue?{options}"
+    assert as_request(prompt, question=question) == Request(prompt)
+    assert as_request(f"{prompt}\nA: It is", question=question) == Request(f"{prompt}\nA:", "It is")
+
+
 def test_saved_results_hold_their_settings_and_overwrite_nothing_else(tmp_path):
     attempts = run_arm(Echo(), "arm", str, [Problem("=1234567", 1234567)], 5, sampler=Sampler(0.7), stop="\n")
     for _ in range(2):

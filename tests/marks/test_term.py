@@ -368,6 +368,18 @@ def test_an_exercise_that_is_left_out_counts_nowhere_and_a_mismatch_is_told(labl
         assert results("score", "max_score", "review") == {("one", "01"): ("1", "1", "")}
     lablib("grade --out marks --all")
     assert results("max_score") == {("one", "01"): ("3",)}
+    lablib("grade --out marks --core")
+    assert results("score", "max_score", "review") == {("one", "01"): ("1", "1", "")}
+
+
+def test_init_from_a_handout_says_that_a_copy_of_another_must_be_updated(lablib, tmp_path):
+    lablib("build --solutions private --out whole")
+    lablib("build --solutions private --out handout --without root")
+    assert "newer" not in lablib("init work --from whole")
+    assert "update work" in lablib("init work --from handout")
+    lablib("update work")
+    assert "newer" not in lablib("init work")
+    assert "is not marked" in (tmp_path / "work/01_toy.ipynb").read_text("utf-8")
 
 
 def test_a_namesake_with_another_address_and_a_group_are_left_to_a_person(lablib, tmp_path, send):

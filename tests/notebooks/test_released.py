@@ -45,7 +45,9 @@ def test_filled_in_it_gets_full_marks(commit, name, lessons, pool):
         if flags.get("solution") and cell["cell_type"] == "code":
             cell["source"] = answers[flags["grade_id"]]
     result = toy.judge(pool, Notebook(toy.saved(theirs)).as_handed_out(lesson), theirs)
-    added = {test.id: "not attempted" for test in lesson.tests if "diagnoses" in test.id}
+    theirs_had = {cell["metadata"].get("nbgrader", {}).get("grade_id") for cell in theirs["cells"]}
+    new = [exercise for exercise in lesson.exercises if exercise.name not in theirs_had]
+    added = {test.id: "not attempted" for exercise in new for test in exercise.tests}
     assert len(result.verdicts) == len(lesson.tests) and toy.mistakes(result) == added and not result.doubts
     flagged = with_doubts(lesson, Notebook(toy.saved(theirs)), result).doubts
-    assert list(flagged) == ["diagnoses"] * bool(added)  # its handout never asked for that
+    assert list(flagged) == [exercise.name for exercise in new]  # its handout never asked for those
