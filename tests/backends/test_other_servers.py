@@ -190,7 +190,7 @@ def test_an_interrupt_keeps_replies_that_finished_before_an_earlier_one(tmp_path
             while len(list((tmp_path / "cache").glob("*.json"))) < 2:
                 time.sleep(0.01)
             time.sleep(0.2)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             released.wait(20)
         return events(body)
 
