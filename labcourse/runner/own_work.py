@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
-from labcourse.jobs import Job, Result
+from labcourse.jobs import NOT_ATTEMPTED, Job, Result, Verdict
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import HELPER_BYTES, MOST_HELPERS, NOTEBOOK_MB, Notebook, identify
 from labcourse.runner.doubts import with_doubts
@@ -13,6 +13,7 @@ from labcourse.runner.pool import Pool, Settings
 from lablib.errors import BadInput, require
 
 Chosen = dict[Lesson, tuple[Path, Notebook]]
+NOT_BEGUN = Verdict(NOT_ATTEMPTED, "This notebook, as last saved, has no answer in it yet.")
 
 
 def read(path: Path) -> Notebook:
@@ -53,14 +54,23 @@ def choose(paths: Iterable[Path], lessons: Mapping[str, Lesson]) -> tuple[Chosen
     return chosen, problems
 
 
+def _is_untouched(lesson: Lesson, notebook: Notebook) -> bool:
+    """Whether it holds only the handout's cells and stubs. With no `fork`, running one takes many seconds."""
+    names = {exercise.name for exercise in lesson.exercises}
+    are_stubs = all(each.is_stub for each in notebook.statements if each.binds & names)
+    return are_stubs and set(notebook.code) <= {"", *lesson.given}
+
+
 def mark(
     chosen: Chosen, settings: Settings, timeout: int, data_only: frozenset[str] = frozenset()
 ) -> list[tuple[Lesson, Result | str]]:
     """Each lesson's result, or why it has none."""
-    work = {}
+    work, results = {}, dict[Lesson, Result | str]()
     for lesson, (path, notebook) in chosen.items():
-        given, cells = notebook.as_handed_out(lesson), notebook.to_run(lesson)
-        work[lesson] = partial(Job, given, cells, _helpers(path.parent), timeout, data_only)
+        results[lesson] = Result({test.id: NOT_BEGUN for test in lesson.tests})
+        if not _is_untouched(lesson, notebook):
+            given, cells = notebook.as_handed_out(lesson), notebook.to_run(lesson)
+            work[lesson] = partial(Job, given, cells, _helpers(path.parent), timeout, data_only)
     with Pool(settings, jobs=1) as pool:  # starting a second judge takes longer than marking every lesson
-        results = list(pool.mark(work))
-    return [(e, r if isinstance(r, str) else with_doubts(e, chosen[e][1], r)) for e, r in results]
+        results.update(pool.mark(work))
+    return [(e, r if isinstance(r, str) else with_doubts(e, chosen[e][1], r)) for e, r in results.items()]

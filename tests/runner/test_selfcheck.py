@@ -39,6 +39,17 @@ def test_progress_works_in_an_event_loop_and_runs_no_hidden_test(tmp_path, capfd
     assert printed.err == ""
 
 
+def test_an_untouched_notebook_is_not_run_and_gets_what_a_run_would_give(tmp_path, monkeypatch):
+    [_, path] = folders.copy_lessons(tmp_path / "work")
+    with monkeypatch.context() as patch:
+        patch.setattr("labcourse.runner.own_work.Job", None)
+        unrun = score_table(path)
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("x = 1"))
+    nbformat.write(notebook, path)
+    assert "Total: 0 / 3" in unrun and unrun.splitlines()[:-1] == score_table(path).splitlines()[:-1]
+
+
 def test_a_needed_line_that_fails_is_shown(tmp_path):
     toy.write_files(tmp_path, {"mine.ipynb": toy.worked("K = model.size\ndef double(x):\n    return K * x")})
     table = score_table(tmp_path / "mine.ipynb")
