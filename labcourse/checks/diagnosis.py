@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from labcourse.checks.compare import same
-from labcourse.checks.spec import CHANGES_INPUT, WRONG_VALUE, Args, Check, Edge, Fault, Mistake, Outcome
+from labcourse.checks.spec import CHANGES_INPUT, WRONG_VALUE, Args, Check, Fault, Outcome
 from labcourse.checks.symptoms import difference_in, has_ties
 
 SMALL = 1200  # in a larger input, rounding may decide which wrong result a mistake gives
@@ -57,7 +57,7 @@ def _known_mistake(
     # A crash at an edge is a second fault, which does not make the first any less true.
     spare = 0 if shown.error else len(evidence) // 4
     for name, mistake in check.mistakes.items():
-        for variant in mistake.variants if isinstance(mistake, Mistake) else ():
+        for variant in mistake.variants:
             fits = partial(_acts_alike, check, variant, attempt)
             if (
                 fits(shown)
@@ -74,7 +74,7 @@ def _edge(check: Check, outcomes: Sequence[Outcome]) -> Fault | None:
     failures = sum(map(_is_wrong, outcomes))
     found = []
     for name, edge in check.mistakes.items():
-        for applies in edge.kinds if isinstance(edge, Edge) else ():
+        for applies in edge.kinds:
             with suppress(Exception):  # a hidden test may bring inputs of another form
                 there = [each for each in outcomes if applies(each.args)]
                 if sum(map(_is_wrong, there)) == failures and len(there) <= 2 * failures:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from labcourse.checks.report import row
-from labcourse.checks.spec import Args, Cases, Check, Edge, Fault, Mistake, Rng
+from labcourse.checks.spec import Args, Cases, Check, Fault, Mistake, Rng
 from labcourse.checks.symptoms import LOGIT_EDGES, has_ties
 from labcourse.checks.toys import VOCABULARY
 
@@ -170,7 +170,7 @@ def _any_filter_mistakes(right: Filter) -> dict[str, Mistake]:
 
 
 def filter_check(
-    right: Filter, cases: Callable[[Rng], Cases], bounds: Bounds, own: Mapping[str, Mistake | Edge]
+    right: Filter, cases: Callable[[Rng], Cases], bounds: Bounds, own: Mapping[str, Mistake]
 ) -> Check:
     """The check of a filter. Its `own` mistakes come before those that any filter can have."""
     return Check(

@@ -49,15 +49,17 @@ class Diagnosed(Exception):
 class Mistake:
     """Recognised because the answer gives the results of one of its `variants`: functions that make it."""
 
+    kinds: Sequence[Callable[[Args], bool]] = ()
+
     def __init__(self, advice: str, *variants: Callable[..., Any]) -> None:
         self.advice, self.variants = advice, variants
 
 
-class Edge:
+class Edge(Mistake):
     """Recognised because the answer fails only on one of its `kinds`: tests of the tuple of arguments."""
 
     def __init__(self, advice: str, *kinds: Callable[[Args], bool]) -> None:
-        self.advice, self.kinds = advice, kinds
+        self.advice, self.variants, self.kinds = advice, (), kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Check:
 
     library: Callable[..., Any]
     cases: Callable[[Rng], Cases]
-    mistakes: Mapping[str, Mistake | Edge]  # by name
+    mistakes: Mapping[str, Mistake]  # by name
     _: KW_ONLY
     # Where the library gives a tensor, these two see only results of its shape and dtype.
     judge: Judge | None = None

@@ -7,14 +7,11 @@ from checks import answers
 
 from labcourse.checks.assess import assess
 from labcourse.checks.engine import exercises, load
-from labcourse.checks.spec import Mistake
 from lablib import check
 from lablib.errors import CheckFailed
 
 HEADLINE = {"top_p_filter": (4, 12), "sparse_routing": (4, 10)}
-MISTAKES = [
-    (e, name) for e in exercises() for name, it in load(e).mistakes.items() if isinstance(it, Mistake)
-]
+MISTAKES = [(e, name) for e in exercises() for name, it in load(e).mistakes.items() if it.variants]
 
 
 def test_each_exercise_has_enough_answers():

@@ -42,6 +42,7 @@ def babbler(small, tmp_path_factory):
     return tiny.load(tmp_path_factory.mktemp("babbler"), "llama", small.tokenizer, **sizes)
 
 
+@pytest.mark.slow
 def test_of_many_hot_samples_all_that_end_are_valid_and_the_others_say_so(babbler):
     traces = lablib.generate_batch(
         babbler, ["Go"] * 60, Sampler(1.5), 60, constraint=JsonSchema(SCHEMA), seed=0
@@ -145,6 +146,7 @@ def test_the_transformers_back_end_keeps_each_requests_schema_and_caches_them_ap
         Request(ask, begin="{", schema=SCHEMA)
 
 
+@pytest.mark.slow
 def test_a_reply_says_when_its_constraint_overruled_the_model_and_only_then(small):
     def order(most):
         fields = {"quantity": {"type": "integer", "maximum": most}}

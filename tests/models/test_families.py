@@ -129,6 +129,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("rules", RULES, ids=lambda rules: next(iter(rules)))
+@pytest.mark.slow
 def test_rules_that_were_saved_with_a_model_are_applied_and_announced(rules, tmp_path, capsys):
     tiny.save(tmp_path, "gpt2")
     hf.GenerationConfig(**{"eos_token_id": 2, "pad_token_id": 0} | rules).save_pretrained(tmp_path)

@@ -31,6 +31,7 @@ def run(root, content):
     return json.loads((root / "results/results.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_zip_holds_no_solution(root):
     with zipfile.ZipFile(root / "autograder.zip") as archive:
         assert not [name for name in archive.namelist() if b"math.sqrt(x)" in archive.read(name)]

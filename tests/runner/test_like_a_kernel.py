@@ -54,6 +54,7 @@ def notebook(seed):
     return [toy.SETUP, *before, *own, *between, CHECK, *after, CHECK]
 
 
+@pytest.mark.slow
 def test_the_mark_is_what_the_notebook_showed(kernel, pool, lesson):
     seen = []
     for seed in range(60):

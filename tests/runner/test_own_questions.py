@@ -59,6 +59,7 @@ def test_a_written_answer_and_a_task_wait_for_a_person(tmp_path):
         ("return len(set(tokens)) / 4 if tokens else 0.0", "0", "wrong value"),
     ],
 )
+@pytest.mark.slow
 def test_the_manuals_own_exercise(body, score, diagnosis, tmp_path):
     answer, test = (
         each
