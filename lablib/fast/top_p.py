@@ -18,7 +18,8 @@ def top_p_by_threshold(logits: Tensor, p: float) -> Tensor:
     """`sampling.top_p_filter` for (..., vocabulary) logits. It runs on the CPU, which has float64."""
     wide = torch.promote_types(logits.dtype, torch.float32)
     rows = logits.to("cpu", wide, copy=True).reshape(-1, logits.shape[-1])
-    tops, top_probs = rows.amax(dim=-1).tolist(), rows.softmax(dim=-1).amax(dim=-1).tolist()
+    probs = rows.softmax(dim=-1)  # on a long row, rounding leaves its total far enough from 1 to matter
+    tops, top_probs = rows.amax(dim=-1).tolist(), (probs.amax(dim=-1) / probs.sum(dim=-1)).tolist()
     for row, values, top, top_prob in zip(rows, rows.numpy(), tops, top_probs, strict=True):
         # The tokens below this cannot hold 1 - p between them, so none of them is needed.
         floor = top + min(0, math.log((1 - p) / top_prob / len(values)))

@@ -65,9 +65,10 @@ def test_the_chain_is_in_transformers_order(seed):
 
 @pytest.mark.parametrize("temperature", [1.0, 1.5])
 def test_top_p_on_real_logits_keeps_what_exact_arithmetic_keeps(gpt2, temperature):
-    logits = gpt2.logits("The key innovation of the transformer architecture is") / temperature
+    logits = gpt2.logits("For dinner I had a") / temperature  # lesson 2's figure and its widget must agree
     want = hf.TopPLogitsWarper(0.9)(None, logits.double()).isfinite().sum(-1)
-    assert (sampling.top_p_filter(logits, 0.9).isfinite().sum(-1) - want).abs().max() <= 1
+    missed = sampling.top_p_filter(logits, 0.9).isfinite().sum(-1) - want
+    assert missed.abs().max() <= 1 and (temperature != 1 or missed[-1] == 0)
 
 
 @pytest.mark.parametrize(
