@@ -63,6 +63,14 @@ def _evidence(check: Check, failure: Outcome) -> list[str]:
     return [*table(given), f"{'should give':<15} {want}", f"{'you gave':<15} {got}"]
 
 
+def _not_passing(assessment: Assessment) -> str:
+    """An answer that fails on the plainest inputs fails on others too, whatever those are there to test."""
+    broken = assessment.broken[:1] if assessment.broken[0] == assessment.properties[0] else assessment.broken
+    return (
+        f"Not yet passing: {'; '.join(broken)}{'. Begin with that' if broken != assessment.broken else ''}."
+    )
+
+
 def explain(check: Check, assessment: Assessment) -> str:
     failure = assessment.smallest
     assert failure is not None and failure.fault is not None
@@ -77,7 +85,7 @@ def explain(check: Check, assessment: Assessment) -> str:
             f"{check.name}: not yet ({held} of {total} properties hold)",
             textwrap.indent("\n".join(lines), "  "),
             f"Diagnosis: {failure.fault.name}.\n{advice}".rstrip(),
-            textwrap.fill(f"Not yet passing: {'; '.join(assessment.broken)}.", 96),
+            textwrap.fill(_not_passing(assessment), 96),
         ]
     )
 
@@ -87,4 +95,4 @@ def hint(assessment: Assessment) -> str:
     assert assessment.smallest is not None and assessment.smallest.fault is not None
     fault = assessment.smallest.fault
     advice = f"{fault.advice} " if fault.is_fixed else ""
-    return f"{advice}Not yet passing: {'; '.join(assessment.broken)}."
+    return advice + _not_passing(assessment)

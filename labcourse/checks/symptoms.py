@@ -26,7 +26,7 @@ ERRORS = {
     ),
     r"must match the (existing )?size|cannot be broadcast|doesn't match the broadcast": Fault(
         "combines shapes that do not line up",
-        "Print each shape on that line. A number for each row must be a column: keepdim=True, or [:, None].",
+        "Print each shape on that line. Are the brackets right? A number for each row needs keepdim=True.",
     ),
     r"Dimension out of range|too many indices for tensor": Fault(
         "uses a dimension that is not there",
@@ -102,7 +102,7 @@ def _of_numbers(pairs: Sequence[tuple[Any, Any]]) -> Fault | None:
         shift, factor = float(got[0] - want[0]), float((got / want).nanmedian())
         if math.isfinite(shift) and same(want + shift, got, 1e-6):
             return Fault("is off by a constant", f"Each wrong number is off by {shift:+.4g}.")
-        if math.isfinite(factor) and same(want * factor, got):
+        if factor and math.isfinite(factor) and same(want * factor, got):
             return Fault(
                 "is off by a constant factor", f"Each wrong number is {factor:.4g} times the right one."
             )

@@ -638,7 +638,7 @@ wrong(
 )
 wrong(
     constrained_generate,
-    "draws from NaN",
+    "masks after the softmax",
     "torch.where(ok, next_logits(out[:]), -math.inf)",
     "(next_logits(out).softmax(0) * ok).log()",
 )
@@ -777,6 +777,44 @@ def moe_forward(x, weights, experts, capacity=None):
 
 wrong(moe_forward, "gives too small a value", "e(x[at]) * column[at, None]", "e(x[at] * column[at, None])")
 wrong(moe_forward, "gives too small a value", "column > 0", "column > 1e-3")
+
+
+def apply_temperature(x, t):
+    return (x - x.amax(-1, keepdim=True)) / t
+
+
+wrong(apply_temperature, "brings a cut token back", "/ t", ".div(t).nan_to_num()")
+wrong(apply_temperature, "raises a tiny temperature", "/ t", "/ max(t, 1e-5)")
+wrong(apply_temperature, "goes by way of probabilities", "return", "x = x.softmax(-1).log(); return")
+
+
+def entropy(x):
+    return -(x.softmax(-1) * x.softmax(-1).log2()).nan_to_num().sum(-1)
+
+
+wrong(entropy, "removes the NaN too late", ".nan_to_num().sum(-1)", ".sum(-1).nan_to_num()")
+
+
+def min_p_filter(x, m):
+    return x.where(x >= x.amax(-1, keepdim=True) + (math.log(m) if m else -math.inf), -math.inf)
+
+
+wrong(min_p_filter, "fails at min_p = 0", "if m else -math.inf", "if m else math.log(1e-10)")
+
+
+def plant_fact(chunks, fact, depth):
+    at = round(depth * len(chunks))
+    return [*chunks[:at], fact, *chunks[at:]]
+
+
+wrong(plant_fact, "counts back from the end", "round(depth *", "len(chunks) - round((1 - depth) *")
+
+
+def test_an_answer_that_is_plainly_wrong_is_not_told_of_its_dtype():
+    with pytest.raises(
+        CheckFailed, match="Not yet passing: divides by the root mean square. Begin with that"
+    ):
+        lablib.check("rms_norm", lambda x, weight, eps: x * weight)
 
 
 @pytest.mark.parametrize(("answer", "edits"), [*dict.fromkeys((each[0], ()) for each in WRONG), *RIGHT])

@@ -35,6 +35,7 @@ def cases(rng: Rng) -> Cases:
             case(2, 3, 1),
             case(1, 3, 1, 1),
             case(2, 3, 6),
+            (tensor([-150.0, -140.0, -160.0]), logs(*[[0.3, 0.7]] * 3), torch.zeros(3).bool(), 2, 0),
             (logs(0.3, 0.7).double(), logs([0.4, 0.6], [0.1, 0.9]).double(), going, 2, 1),
             (torch.zeros(2), logs([0.5, 0.5], [0.5, 0.5]), going, 3, 0),
             case(2, VOCABULARY, 5),
@@ -135,6 +136,7 @@ MISTAKES = {
         "Both of the best extensions may come from the same beam.",
         lambda s, lp, done, w, e: beam_step(s, top_k_filter(lp, 1), done, w, e),
     ),
+    "fails on a long text": Edge("Its probability rounds to 0. Rank the logs.", lambda a: a[0].max() < -99),
     "fails when a beam has finished": Edge(
         "It offers just the end token, with its score unchanged.", lambda a: bool(a[2].any())
     ),

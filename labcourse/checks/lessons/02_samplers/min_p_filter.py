@@ -18,6 +18,7 @@ def cases(rng: Rng) -> Cases:
         ],
         "works at 0 and at 1, ties included": [
             (rng.normal(4), 0.0),
+            (tensor([0.0, -60.0]), 0.0),
             (rng.normal(4), 1.0),
             (tensor([2.0]), 0.5),
             (tensor([1.0, 0.0, 1.0]), 1.0),

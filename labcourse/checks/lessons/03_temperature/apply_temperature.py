@@ -29,12 +29,14 @@ def cases(rng: Rng) -> Cases:
             (rng.with_holes(2, 2, 5), t()),
             (rng.normal(VOCABULARY), t()),
         ],
+        "can lift a token that is far behind": [(tensor([0.0, -120.0]), 100.0)],
         "survives a tiny temperature": [
             (tensor([1.0, 2.0]).half(), 1e-5),
             (tensor([[1.0, 2.0], [-8.0, -9.0]]).half(), 1e-5),
             (tensor([1.0, 1.0, 0.0]).half(), 1e-5),
             (tensor([1.0, 1.001]), 1e-4),
             (tensor([0.0, 1e-5]), 1e-5),
+            (tensor([0.0, 1e-30]), 1e-30),
             (rng.normal(4, scale=100), 1e-37),
         ],
     }
@@ -42,7 +44,8 @@ def cases(rng: Rng) -> Cases:
 
 def judge(args: Args, want: Tensor, got: Tensor) -> Fault | None:
     """Logits that differ by a constant are the same distribution, so compare what they stand for."""
-    return None if same(want.double().softmax(-1), got.double().softmax(-1), 2e-3) else WRONG_VALUE
+    is_near = same(want.double().softmax(-1), got.double().softmax(-1), 2e-3)
+    return None if is_near and got[args[0].isinf()].isinf().all() else WRONG_VALUE
 
 
 def show(args: Args, want: Tensor, got: Tensor) -> list[str]:
@@ -62,10 +65,14 @@ OVERFLOW = (
 MISTAKES = {
     "raises a tiny temperature": Mistake(
         "Use the temperature as it is. Shifting each row first is what prevents overflow.",
-        *(lambda x, t, least=least: shifted(x) / max(t, least) for least in (1e-3, 1e-4)),
+        *(lambda x, t, least=least: shifted(x) / max(t, least) for least in (1e-3, 1e-4, 1e-5, 1e-6, 1e-8)),
         *(lambda x, t, least=least: x / max(t, least) for least in (1e-3, 1e-4)),
     ),
     "multiplies by the temperature": Mistake(UPSIDE_DOWN, lambda x, t: x * t, lambda x, t: shifted(x) * t),
+    "brings a cut token back": Mistake(
+        "-inf must stay -inf, or the next filter cannot see the cut. nan_to_num makes it finite.",
+        lambda x, t: (shifted(x) / t).nan_to_num(),
+    ),
     "overflows at a tiny temperature": Mistake(
         OVERFLOW, lambda x, t: x / t, lambda x, t: shifted(x / t), lambda x, t: x.log_softmax(-1) / t
     ),
@@ -101,6 +108,10 @@ MISTAKES = {
     ),
     "loses a dimension": Mistake(
         "Each row's maximum must line up with its own row: keepdim=True.", lambda x, t: (x - x.amax(-1)) / t
+    ),
+    "goes by way of probabilities": Mistake(
+        "A tiny one rounds to 0, and no log brings it back. Work on the logits themselves.",
+        lambda x, t: shifted(x.softmax(-1).log()) / t,
     ),
     "does not keep the dtype": Edge(
         "Convert the result back to the dtype of the logits.", lambda a: a[0].dtype != torch.float32

@@ -38,6 +38,10 @@ MISTAKES = {
         lambda x: -(x.softmax(-1) * x.softmax(-1).log2()).sum(-1),
         lambda x: -(x.softmax(-1) * x.log_softmax(-1)).sum(-1) / math.log(2),
     ),
+    "removes the NaN too late": Mistake(
+        "One NaN has spoilt the whole sum by then. Make that term 0 before you add up.",
+        lambda x: -(x.softmax(-1) * x.softmax(-1).log2()).sum(-1).nan_to_num(),
+    ),
     "adds up the whole batch": Mistake("Each row has an entropy of its own.", lambda x: entropy(x).sum()),
     "averages over tokens": Mistake(
         "The probabilities are already the weights, so add.", lambda x: entropy(x) / x.shape[-1]

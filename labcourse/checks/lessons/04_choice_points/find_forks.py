@@ -16,11 +16,12 @@ def cases(rng: Rng) -> Cases:
             ([0.3, 0.2, 0.9, 0.1], 0.5, 2),
             ([0.1], 0.5, 0),
             ([0.2, 0.1], 0.5, 1),
-            ([0.3, 0.0], 0.5, 5),
-            (margins(200), 0.4, 20),
+            ([0.3, 0.25], 0.5, 5),
         ],
-        "leaves out a margin on the threshold": [([0.5, 0.25], 0.5, 2), (margins(40), 0.25, 40)],
-        "puts the earlier of a tie first": [([0.25, 0.75, 0.25], 0.5, 2)],
+        "leaves out a margin on the threshold": [([0.5, 0.25], 0.5, 2)],
+        "counts a margin of 0": [([0.3, 0.0], 0.5, 5)],
+        "puts the earlier of a tie first": [([0.25, 0.75, 0.25], 0.5, 2), ([0.25] * 40, 0.5, 3)],
+        "works on a long reply": [(margins(40), 0.25, 40), (margins(200), 0.4, 20)],
         "may find nothing": [([0.9, 0.8], 0.5, 3), ([], 0.5, 3)],
     }
 
@@ -77,6 +78,10 @@ MISTAKES = {
     "repeats a position": Mistake(
         "Looking a margin up by its value always finds the first of a tie. Keep the positions as you sort.",
         lambda m, t, n: [m.index(m[i]) for i in find_forks(m, t, n)],
+    ),
+    "mixes up ties": Edge(
+        "Python's sorted keeps equals in order. argsort does so only with stable=True.",
+        lambda a: len(set(a[0])) < len(a[0]),
     ),
     "fails at a limit of 0": Edge(
         "A limit of 0 means no positions, though `if 0` is false.", lambda a: a[2] == 0

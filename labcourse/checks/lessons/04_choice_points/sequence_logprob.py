@@ -80,6 +80,7 @@ MISTAKES = {
         "A tiny probability rounds to 0 before you take its log. log_softmax never forms it.",
         sum_of(lambda x: x.softmax(-1).log()),
         lambda x, ids, start: picked(x.softmax(-1), ids, start).prod().log(),
+        lambda x, ids, start: picked(x.double().softmax(-1), ids, start).prod().log(),
     ),
     "averages": Mistake(
         "The log of a product is a sum.",

@@ -136,7 +136,7 @@ MISTAKES = {
         "Your stand-in for -inf is larger than these logits.",
         lambda x, k=2: kept(x, k, -1e9).softmax(-1),
     ),
-    "has no default for top_k": Edge("top_k is 2 unless it is given.", lambda a: len(a) == 1),
+    "fails when top_k is not given": Edge("top_k is 2 unless it is given.", lambda a: len(a) == 1),
 }
 CHECK = Check(
     sparse_routing,

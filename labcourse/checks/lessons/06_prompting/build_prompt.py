@@ -30,6 +30,7 @@ def cases(rng: Rng) -> Cases:
         "leaves the text as it is": [
             ("Is {x} in\n{1, 2}?", "few-shot", [("{0}%s?", "é")]),
             (question, "zero-shot"),
+            ("Q: or\nA: first?", "chain-of-thought", []),
             (" Why? ", "few-shot", [(" a\n", "b ")]),
         ],
     }
@@ -97,6 +98,7 @@ MISTAKES = {
     "reads braces in the text as fields": Edge(
         "Text that has been filled in must not go through format() again.", lambda a: "{" in a[0]
     ),
+    "edits the question": Edge("It may hold `A:` too. Add the cue at the end.", lambda a: "A:" in a[0]),
     "strips the text": Edge("Questions and answers go in as they are.", lambda a: a[0] != a[0].strip()),
     "miswrites the chain-of-thought cue": Edge(
         "Compare it with the table, letter by letter.", lambda a: a[1] == "chain-of-thought"
@@ -105,4 +107,4 @@ MISTAKES = {
         "Each one, in order, is followed by a blank line.", lambda a: len(a) > 2 and len(a[2]) > 1
     ),
 }
-CHECK = Check(build_prompt, cases, MISTAKES, judge=judge, tells_nothing=lambda a: a[0] != a[0].strip())
+CHECK = Check(build_prompt, cases, MISTAKES, judge=judge, tells_nothing=lambda a: a[0][0] in " Q")

@@ -22,6 +22,7 @@ def cases(rng: Rng) -> Cases:
             "The answer is 7, from 3 and 4.",
             f"The answer is {b}, after {c} tries.",
             "The answer is 0, not 5.",
+            f"The answer is:\n{a}, in {b} steps.",
             f"{a} and {b}: I do not know what the answer is.",
             f"The Answer Is **{a}** after {b} days.",
             f"THE ANSWER IS ${c}, with {a} to spare.",

@@ -12,6 +12,7 @@ def cases(rng: Rng) -> Cases:
 
     return {
         "picks the commonest answer": [([9, 2, 2],), ([1.0, 5.0, 1.0, 8.0, 9.0],), ([4.0],)],
+        "compares the numbers as they are": [([0.124, 0.125, 0.125],), ([3, 7, 7.0],)],
         "gives a tie to the earliest": [
             ([7.0, 3.0],),
             ([3.0, 7.0],),

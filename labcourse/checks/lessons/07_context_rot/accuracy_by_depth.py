@@ -19,6 +19,7 @@ def cases(rng: Rng) -> Cases:
             ([0.0, 0.5], [True, False], 2),
             ([0.25, 0.75], [True, True], 4),
             ([0.5], [True], 10),
+            ([0.4999], [True], 2),
             ([0.0], [False], 1),
         ],
         "puts depth 1 in the last slice": [([0.2, 1.0], [False, True], 2), ([1.0], [True], 1)],

@@ -20,6 +20,7 @@ def cases(rng: Rng) -> Cases:
         "works for any number of chunks": [
             ([], "FACT", 0.5),
             (["a"], "FACT", 0.5),
+            (["a", "b", "c"], "FACT", 0.5),
             (["a", "b"], "FACT", 0.75),
             *(case(count) for count in (1, 4, 7, 9, 500)),
         ],
@@ -35,6 +36,10 @@ MISTAKES = {
     "rounds up": Mistake("The nearest gap is wanted: use round.", inserted(lambda d, n: math.ceil(d * n))),
     "rounds a half up": Mistake(
         "Use Python's round, which takes a half to the even number.", inserted(lambda d, n: int(d * n + 0.5))
+    ),
+    "counts back from the end": Mistake(
+        "A half can then round the other way. Count the chunks before the fact.",
+        inserted(lambda d, n: n - round((1 - d) * n)),
     ),
     "rounds before it multiplies": Mistake(
         "round goes around the whole product.", inserted(lambda d, n: round(d) * n)

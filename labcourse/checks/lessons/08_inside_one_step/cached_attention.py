@@ -31,7 +31,7 @@ def cases(rng: Rng) -> Cases:
         "handles a lone token, large scores and float64": [
             made(1, 0, 1, 1),
             made(2, 2, 3, 4, scale=12),
-            (torch.full((1, 2, 1), 50.0), tensor([[[-50.0], [50.0]]]), *made(1, 0, 2, 1)[2:]),
+            (torch.full((1, 2, 1), 200.0), tensor([[[-200.0], [200.0]]]), *made(1, 0, 2, 1)[2:]),
             tuple(each.double() for each in made(2, 2, 2, 3)),
         ],
     }

@@ -39,10 +39,11 @@ def cases(rng: Rng) -> Cases:
             (tensor([[0.0, 6.0, -6.0, 2.4, -2.4]]), 3, 5),
         ],
         "keeps tiny weights": [made(1, 1, 4, 8, scale=1e-6)],
-        "handles 2 bits, groups of any size, and float64": [
+        "handles 2 bits or 9, groups of any size, and float64": [
             made(2, 2, 4, 2),
             made(2, 3, 1, 4),
-            made(1, 1, 300, 9),
+            made(1, 1, 300, 4),
+            made(1, 1, 4, 9),
             (made(2, 2, 3, 4)[0].double(), 4, 3),
         ],
     }
@@ -78,7 +79,7 @@ MISTAKES = {
         "A row may hold several groups.", lambda w, bits, _: quantize(w, bits, w.shape[1])
     ),
     "ignores negative weights": Mistake(
-        "The largest size may be a negative weight's. Take abs.",
+        "The largest size may be a negative weight's. Take abs before the maximum.",
         partial(quantized, largest=lambda g: g.amax(1, True)),
     ),
     "has the wrong largest whole number": Mistake(

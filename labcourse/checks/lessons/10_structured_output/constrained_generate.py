@@ -13,6 +13,7 @@ from lablib.sampling import top_p_filter
 
 REFUSED = "a ValueError"
 DEAD_END = "If no token is allowed, there is nothing to draw. Raise ValueError."
+UNLIKELY = "The allowed tokens' probabilities may round to 0. Mask the logits, with -inf."
 
 
 def call(function: Callable[..., Any], model: Table, allowed: Table, *rest: Any) -> Any:
@@ -25,12 +26,16 @@ def call(function: Callable[..., Any], model: Table, allowed: Table, *rest: Any)
     except Diagnosed as stop:
         if allowed.was_empty and stop.fault.name == "draws from NaN":
             raise Diagnosed("goes on at a dead end", DEAD_END) from None
+        if stop.fault.name == "draws from NaN" and model.rows.min() < -99:
+            raise Diagnosed("masks after the softmax", UNLIKELY) from None
         raise
 
 
 def judge(args: Args, want: Any, got: Any) -> Fault | None:
     if want is REFUSED:
         return None if got is REFUSED else Fault("does not raise at a dead end", DEAD_END)
+    if got is REFUSED:
+        return Fault("looks past the limit", "A reply that is at its limit needs no further mask.")
     return equal_parts("reply", "finished")(args, want, got)
 
 
@@ -65,6 +70,7 @@ def cases(rng: Rng) -> Cases:
         "ends at the limit, and says that it is unfinished": [
             *((Table(keen), masks("y..y"), 1.0, Draw(0.5), limit, 3) for limit in (3, 1, 0)),
             *((Table(keen), masks(".y..", "...y"), 1.0, Draw(0.5), limit, 3) for limit in (1, 2)),
+            (Table(keen), masks(".y..", "...."), 1.0, Draw(0.5), 1, 3),
         ],
         "raises ValueError at a dead end": [
             (Table(keen), masks(".y..", "...."), 1.0, Draw(0.5), 3, 3),
@@ -142,9 +148,7 @@ MISTAKES = {
     "calls draw more than once for a token": Edge(
         "It is random, so a second call can give another token. Keep its result.", lambda a: a[3].stride > 0
     ),
-    "fails when the allowed tokens are very unlikely": Edge(
-        "Their probabilities round to 0. Mask the logits, with -inf.", lambda a: bool(a[0].rows.min() < -99)
-    ),
+    "fails when the allowed tokens are very unlikely": Edge(UNLIKELY, lambda a: a[0].rows.min() < -99),
 }
 CHECK = Check(
     constrained_generate,

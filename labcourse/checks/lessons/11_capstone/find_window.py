@@ -3,6 +3,7 @@ from functools import partial
 from typing import Any
 
 from labcourse.checks.compare import equal_to_library
+from labcourse.checks.report import table
 from labcourse.checks.sealed import Hidden, call_sealed, show_truth
 from labcourse.checks.spec import WRONG_VALUE, Args, Cases, Check, Diagnosed, Edge, Fault, Mistake, Rng
 from lablib.errors import is_whole
@@ -73,7 +74,11 @@ def show(args: Args, want: Any, got: Any) -> list[str]:
     toy, code, longest = args
     ask = toy()
     replies = ", ".join(repr(ask(n)) for n in (1, 1, longest))
-    return [f"{'code':<15} {code!r}", f"{'some replies':<15} {replies}", *show_truth(args, want, got)]
+    return [
+        *table({"code": code, "longest": longest}),
+        f"some replies    {replies}",
+        *show_truth(args, want, got),
+    ]
 
 
 MISTAKES = {

@@ -52,8 +52,8 @@ def judge(args: Args, _: Any, got: Any) -> Fault | None:
         return None
     return Fault(
         "is too far off",
-        "Try your formula on the statement's example: T divides the logs of the probabilities. If it holds "
-        "there, use more draws, or commoner words.",
+        "T divides the log of the ratio of two single words, and not of one word to all the rest. If your "
+        "formula holds on the statement's example, use more draws, or commoner words.",
     )
 
 
