@@ -19,7 +19,9 @@ LINES_ABOVE_HEADER = 30
 
 def _decoded(file: str | os.PathLike, most_mb: int = MAX_FILE_MB) -> tuple[str, str]:
     path = Path(file).expanduser()
-    require(path.is_file(), f"There is no file {str(file)!r}. Paths start from the current folder.")
+    require(
+        os.path.isfile(path), f"There is no file {str(file)[:200]!r}. Paths start from the current folder."
+    )
     require(path.stat().st_size <= most_mb * 2**20, f"{path.name} is over the limit of {most_mb} MB.")
     data = path.read_bytes()
     encoding = json.detect_encoding(data)  # it honours a byte-order mark, and else says UTF-8

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import time
+from base64 import b64encode
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, count
@@ -50,8 +51,11 @@ class Connection:
     ) -> None:
         require(key.isascii() and key.isprintable(), "The key holds a character that no key has.")
         self.address, self.timeout, self._kind, self._remedies = address_of(url), timeout, kind, remedies
-        self._secrets = {key, url.password} - {""}
-        self._client = httpx.Client(base_url=url, follow_redirects=True, **options)
+        require(isinstance(timeout, int | float) and timeout > 0, "timeout must be a number of seconds.")
+        self._secrets = {key, url.password, b64encode(f"{url.username}:{url.password}".encode()).decode()} - {
+            ""
+        }
+        self._client = httpx.Client(base_url=url, **options)
         self._client.headers["Connection"] = "close"  # a server may drop an idle one just as it is used again
         if key:
             self._client.headers["Authorization"] = f"Bearer {key}"
@@ -63,8 +67,10 @@ class Connection:
             error = error.get("error", error)
         about = error if isinstance(error, dict) else {"message": error}
         said = str(about.get("message", about or ""))
-        for secret in self._secrets:
-            said = said.replace(secret, "[key]")
+        for secret in self._secrets:  # a stand-in for a key, such as "x", is part of many words
+            said = re.sub(
+                re.escape(secret) if secret[7:] else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", said
+            )
         said = "" if status in (401, 403) else " ".join(said.split())[:300].rstrip(".")
         if status not in (429, 503) and TOO_LONG.search(said):
             return TooLong(f"The prompt does not fit in the window of {self.address}: {said}. Shorten it.")
@@ -80,6 +86,11 @@ class Connection:
                     text, is_streamed = response.iter_text(), body and body.get("stream")
                     yield from streamed_objects(text) if is_streamed else [json.loads("".join(text))]
                     return
+                if response.next_request:  # a prompt goes only to the address that was given
+                    other = address_of(response.next_request.url)
+                    raise ServerError(
+                        f"{self.address} redirects to {other}. If you trust that, connect to it."
+                    )
                 if tried == retries or not (response.status_code == 429 or response.is_server_error):
                     raise self._refusal(response.status_code, response.read().decode(errors="replace"))
             wait = response.headers.get("retry-after", "")

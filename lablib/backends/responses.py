@@ -28,11 +28,13 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
     `source` is a file, a dictionary or a client's own object. `choice` picks one of several replies.
     """
     found = _read_parts(source) if isinstance(source, str | os.PathLike) else source
-    stream, name = Stream(), "a saved response"
+    stream, name, ids = Stream(), "a saved response", set()
     for each in found if isinstance(found, list) else [found]:
         part = each.model_dump() if hasattr(each, "model_dump") else each
         require(isinstance(part, Mapping), "This is not a chat-completions or Ollama response.")
-        require(not part.get("error"), f"This response holds an error: {str(part.get('error'))[:300]!r}.")
+        error = part.get("message") if part.get("object") == "error" else part.get("error")
+        require(not error, f"This response holds an error: {str(error)[:300]!r}.")
+        ids |= {str(part["id"])} if part.get("id") else set()
         before, name = stream.finish_reason and len(stream.content), str(part.get("model") or name)
         try:
             if isinstance(part.get("choices"), list):
@@ -40,10 +42,12 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
                 stream.add_openai({**part, "choices": ours})
             else:
                 require("done" in part, "This is not a chat-completions or Ollama response.")
-                stream.add_ollama(part)
+                stream.add_ollama({} if choice else part)
         except (ServerError, AttributeError):
             raise BadInput("This response is malformed: a field is missing, or of the wrong kind.") from None
-        require(before in ("", len(stream.content)), "This holds several responses. Open one at a time.")
+        is_one = len(ids) <= 1 and before in ("", len(stream.content))
+        require(is_one, "This holds several responses. Open one at a time.")
     require(stream.steps or stream.parts or stream.finish_reason, f"This holds no reply with index {choice}.")
+    require(stream.steps or not stream.refusal, f"The model refused: {stream.refusal[:300]!r}.")
     require(stream.steps, 'This response has no logprobs: ask with "logprobs": true, "top_logprobs": 5.')
     return stream.trace(name)

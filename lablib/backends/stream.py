@@ -108,11 +108,13 @@ class Stream:
             self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
             for choice in list(part.get("choices") or ())[:1]:
                 message = choice.get("delta") or choice.get("message") or {}
-                content = message.get("content")
+                logprobs = (choice.get("logprobs") or {}).get("content")
+                content = message.get("content") or choice.get("text")
+                if message.get("tool_calls") and not content:  # show the call as the model wrote it
+                    content = "".join(entry["token"] for entry in logprobs or ())
                 apart = message.get("reasoning_content") or message.get("reasoning")
                 thinking = _blocks(apart, "text") + _blocks(content, "thinking", "reasoning")
                 self.refusal += _blocks(message.get("refusal"), "text") + _blocks(content, "refusal")
-                logprobs = (choice.get("logprobs") or {}).get("content")
                 self._add(_blocks(content, "text", "output_text"), thinking, logprobs)
                 self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
 

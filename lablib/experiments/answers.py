@@ -14,7 +14,7 @@ PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(/[1-9]\d*)?", re.
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,' ]\d{3})+(\.\d+)?")
 WITH_COMMA = re.compile(r"[-+]?[\d.' ]*(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.IGNORECASE)
 DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
-FAILED_FORMULA = re.compile(r"#(N/A|DIV/0!|NAME\?|(NULL|NUM|REF|VALUE|ERROR)!)")
+FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])|Err:\d+")
 # A version or a code, such as 3.10 or 00501, would not come back from a number as it was typed.
 KEPT_AS_TYPED = re.compile(r"0\d+|\d{16,}|-?\d+\.\d*[1-9]0+")
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lablib.errors import BadInput, require
 from lablib.spreadsheet import Sheet
@@ -25,7 +25,17 @@ def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
             try:
                 yield where, json.loads(line)
             except (ValueError, RecursionError) as error:
-                raise BadInput(f"{where}: this is not JSON. Each line must be one whole object.") from error
+                raise BadInput(
+                    f"{where}: this is not one JSON object. Give one a line, or one list."
+                ) from error
+
+
+def require_choices_in(question: str, fields: Mapping[str, object]) -> None:
+    """Only the question is put to the model, which could then only guess a letter."""
+    listed = fields.get("choices") or fields.get("options")
+    choices = listed if isinstance(listed, list) else [fields.get(letter) for letter in "abc"]
+    is_unseen = all(choices) and any(str(each) not in question for each in choices)
+    require(not is_unseen, "its choices are in other fields, which no model sees. Put them in the question.")
 
 
 def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
@@ -33,7 +43,11 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
     for heading in COLUMNS:
         require(sheet.keys.count(heading) == 1, f"{sheet.name} has two columns named `{heading}`.")
     column, mark = sheet.keys.index("question"), sheet.separator
-    for place, row in sheet.body():
+    key, rows = sheet.keys.index("answer"), dict(sheet.body())
+    numbers_follow = len(rows) > 1 and all(
+        "".join(r[key + 1 : key + 2]).strip().isdigit() for r in rows.values()
+    )
+    for place, row in rows.items():
         # Where a row leaves out its last cell, a question that was split in two still fits under the header.
         question, after, *_ = [*row[column:], "", ""]
         line = sheet.lines[place]
@@ -43,6 +57,15 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
         require(
             mark == "\t" or not (asks_on or (is_prose and (has_other_cells or after.endswith("?")))),
             f"{sheet.where(place)}: the question seems to go on after {mark!r}. Put quotes around it.",
+        )
+        # So does an answer such as 1,200 or July 4, 1776, unless the next column holds numbers of its own.
+        answer, after, *_ = [*row[key:], "", ""]
+        joined = (
+            re.search(rf"{re.escape(answer)},(\d{{3}}\b| \d{{4}}\b)", line) if answer[-1:].isdigit() else None
+        )
+        is_split = joined and after.startswith(joined[1].strip()) and not numbers_follow
+        require(
+            not is_split, f"{sheet.where(place)}: the answer seems to go on after ','. Put quotes around it."
         )
         cells = (cell.strip().replace("\r\n", "\n").replace("\r", "\n") for cell in row)
         yield sheet.where(place), dict(zip(sheet.keys, cells, strict=False))

@@ -1,6 +1,7 @@
 """Questions with right answers: generated from a seed, from a short list of facts, or your own."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from random import Random
 
 from lablib.errors import BadInput, require
 from lablib.experiments.answers import Answer, read_answer
-from lablib.experiments.problem_files import COLUMNS, json_lines, sheet_rows
+from lablib.experiments.problem_files import COLUMNS, json_lines, require_choices_in, sheet_rows
 from lablib.spreadsheet import Sheet, read_text
 
 MAX_GENERATED = 2000
@@ -98,9 +99,12 @@ def _problem(entry: object, where: str, decimal_commas: bool = False) -> Problem
         entry = {str(key).lower(): value for key, value in entry.items()} | entry
     match entry:
         case {"question": str(question), "answer": answer} | (str(question), answer) if question.strip():
-            kind = entry.get("kind") if isinstance(entry, dict) else None
+            fields = entry if isinstance(entry, dict) else {}
             try:
-                return Problem(question, read_answer(answer, decimal_commas), str(kind or "yours"))
+                require_choices_in(question, fields)
+                return Problem(
+                    question, read_answer(answer, decimal_commas), str(fields.get("kind") or "yours")
+                )
             except BadInput as error:
                 raise BadInput(f"{where}: {error}") from None
     raise BadInput(f'{where}: expected a "question" and an "answer".')
@@ -116,7 +120,7 @@ def read_problems(source: str | os.PathLike | Iterable[object]) -> list[Problem]
         return [_problem(entry, f"Problem {number}") for number, entry in enumerate(source, 1)]
     text, name = read_text(source), Path(source).name
     require(text.strip(), f"{source} holds no problems.")
-    if name.lower().endswith((".json", ".jsonl")) or text.lstrip().startswith(("{", "[")):
+    if name.lower().endswith((".json", ".jsonl")) or re.match(r'\s*(\{|\[\s*["{\[])', text):
         return [_problem(entry, where) for where, entry in json_lines(text, name)]
     sheet = Sheet(source, lambda keys: set(COLUMNS) <= set(keys), "the columns `question` and `answer`")
     problems = [_problem(row, where, sheet.separator == ";") for where, row in sheet_rows(sheet)]

@@ -11,7 +11,7 @@ from pathlib import Path
 from lablib.backends.protocol import SETTINGS, Backend, Reply, Request
 from lablib.errors import require
 from lablib.experiments.answers import Answer, matches
-from lablib.experiments.problems import Problem
+from lablib.experiments.problems import Problem, read_problems
 from lablib.experiments.reading import read_reply
 from lablib.experiments.sweep import sweep
 from lablib.models.decoding import derived_seed
@@ -58,13 +58,20 @@ def answer_in(request: Request, reply: Reply, right: Answer, extract: Extract | 
     """A finished reply's answer. `extract` finds it, in place of `read_reply`."""
     if reply.hit_limit or reply.is_refusal or (reply.thinking and not reply.text.strip()):
         return None
-    text = request.begin + reply.text
-    if "begin" in reply.settings:  # the server could not continue it, so the reply starts afresh
-        text = reply.text
-    found = extract(text) if extract else text
-    if isinstance(found, str):
-        return read_reply(found, right)
-    return read_reply(text, right) if isinstance(right, str) else found
+
+    def read(text: str) -> Answer | None:
+        found = extract(text) if extract else text
+        if isinstance(found, str) or isinstance(right, str):
+            return read_reply(found if isinstance(found, str) else text, right)
+        is_number = found is None or hasattr(found, "__float__")
+        require(is_number, f"`extract` must give a number, a text or None, and not a {type(found).__name__}.")
+        return found
+
+    # Where a server could not continue the beginning, the reply starts afresh.
+    begin = "" if "begin" in reply.settings else request.begin
+    answer = read(begin + reply.text)
+    is_ours = begin and read(begin) == answer != read(reply.text)  # as the 1 of "Step 1:" would be
+    return None if is_ours else answer
 
 
 def as_request(
@@ -84,7 +91,7 @@ def as_request(
     own_text = prompt[:after] + prompt[after:].replace(question, "_" * len(question)) if after else prompt
     start = max([after, *(option.end() for option in re.finditer(r"(?s)\sA:(?:(?!\sA:).)*?\sB:", own_text))])
     labels = [m.end() for m in re.compile(r"\nA:").finditer(own_text, start)]
-    if after and not labels:
+    if after and not labels and ("Q:" in prompt[:after] or prompt[after:].lstrip().startswith("A:")):
         labels = [m.end() for m in re.compile(r"(?<=\s)A:").finditer(own_text, start)]
     if not labels:
         return Request(prompt, "", stop, seed)
@@ -111,6 +118,8 @@ def run_arm(
     in a reply, in place of `read_reply`. Where the right answer is text and it gives no text, the reply's own
     words are used. `on_attempt` gets each attempt as soon as it is made, in place of the progress line.
     """
+    require(callable(template), 'A template is a function, such as lambda question: f"{question} Be brief."')
+    problems = read_problems(problems)
     require(problems and samples >= 1, "There must be at least one problem, and one sample of each.")
     asked = []
     for problem in problems:
@@ -186,6 +195,8 @@ def save_attempts(attempts: Sequence[Attempt], file: str | os.PathLike) -> None:
 
     The first row of each later arm holds its comparison with the first arm.
     """
+    is_flat = isinstance(file, str | os.PathLike) and all(isinstance(each, Attempt) for each in attempts)
+    require(is_flat, 'Give one list of attempts and a file, as in save_attempts(a + b, "results.csv").')
     path = Path(file).expanduser()
     require(path.parent.is_dir(), f"There is no folder {str(path.parent)!r}.")
     require(attempts, "There are no attempts to save.")
@@ -197,6 +208,11 @@ def save_attempts(attempts: Sequence[Attempt], file: str | os.PathLike) -> None:
     arms: dict[str, list[Attempt]] = {}
     for attempt in attempts:
         arms.setdefault(attempt.arm, []).append(attempt)
+    for name, arm in arms.items():
+        ways = {(each.problem, each.request.text, each.request.begin, each.reply.model) for each in arm}
+        require(
+            len(ways) == len(_marks(arm)), f"Two ways of asking are both called {name!r}. Name them apart."
+        )
     first, *later = arms.values()
     said = {arm[0].arm: compare(first, arm) for arm in later if _marks(arm).keys() == _marks(first).keys()}
     path.write_bytes(csv_bytes(COLUMNS, [[*_row(each), said.pop(each.arm, "")] for each in attempts]))

@@ -12,20 +12,39 @@ from lablib.statements import NUMBER, WORKING, statements, tidied, value_of, wit
 LONGEST = 20_000  # only the end of a longer reply is read
 SECOND_THOUGHTS = re.compile(
     r"(?i)(?<=[.!?,;\n…—])\s*(?:(?:but|no|oh|hmm),? )*"
-    r"(?:wait|actually|correction|sorry|oops|I mean|no,|on second thoughts?|that(?:'s| is) wrong)(?!\w)"
+    r"(?:(?P<retracts>wait|correction|oops|edit|(?:that|which|this)(?:'s| is) (?:wrong|incorrect))"
+    r"|actually|sorry|I mean|no,|on second thoughts?|(?<=but )[^.,\n]{0,30}?(?:actually|really))(?!\w)"
     r"[\s,.:!…—]*(?:no\b[,.] (?=\S))?(?P<says>(?:.{0,40}?\b)?(?:it's|it is|it should be|make that) )?"
 )
+# A reply that ends on one of these has not made up its mind, whatever it mentions.
+UNDECIDED = re.compile(
+    r"(?i)\b(?:(?:can(?:not|'t)|unable to|impossible to)(?: \w+)? (?:determin|tell|say|know|answer|help|calc)"
+    r"|(?:insufficient|enough) information|(?:do not|don't) know|not sure|depends on|if not,|otherwise,)"
+)
+# Digits that are no quantity: a unit's power, as in cm^2, an atom's count, as in CO2, and a footnote.
+NO_QUANTITY = re.compile(r"(?<=[A-Za-z])\^-?\d\b|(?<=[A-Z])\d(?![\d.,]\d|\d)|(?<=[a-z.]) ?\[\d\d?\]")
+BELOW_ZERO = re.compile(r"(?i)\b(?:negative|(?<=is )minus) ([\d.]+)|([\d.]+)(?= ?\S*(?: \w+)? below zero)")
+# With one of these before it or after it, a number is part of a formula, or only a bound.
+BEFORE_A_PART = re.compile(r"(?:[√±<>≤≥≠]|\b(?:at least|at most|up to)) ?[$€£]?$")
+AFTER_A_PART = re.compile(r" ?(?:[√π]|pi\b|sqrt\b)|[a-z] ?[-+] ?\d")
 OR = r",? (?:or|and)(?: maybe| possibly| perhaps)? |/"
-DENIED = r"(?:\bnot(?! only)|n't|\bnever|\bneither|\bnor|\brather than|\binstead of)"
+DENIED = r"(?:\bnot(?! only)|n't|\bnever|\bneither|\bnor|\brather than|\binstead of"
+DENIED += r"|\brule[sd]? out|\beliminate|\bopposite is)"
 DISMISSED = (
     r"\)?(?: \w+)? (?:is|was|would be|are)(?:n't| not(?! only)| never| wrong| incorrect)|\)? can(?:not|'t)"
 )
-CIRCUMSTANCE = (
-    r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|of the)(?: \w+ing)? $|\d \w+ in $"
-)
+CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|of the)(?: \w+ing)? $"
+CIRCUMSTANCE += r"|\d \w+(?: old)? in $"
 CLOSING = re.compile(r"(?i)\b(?:this answer|let me know|I hope|feel free)\b")
 NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-SCALES = {"thousand": 1e3, "million": 1e6, "billion": 1e9}
+SCALES = {"k": 1e3, " thousand": 1e3, " million": 1e6, " billion": 1e9}
+SHARES = {"%": 0.01, " percent": 0.01}
+# "The answer is 12 apples in 3 bags" begins with its answer, and "Answer: 3 pens cost $15" does not.
+GOES_ON_TO_SAY = re.compile(
+    r"(?i)(?:after [^,]*,)?(?:(?!\b(?:and|because|since|as|which|that|if|when)\b)[^,;(]|,\d)*?"
+    r"(?<=[\d%a-z]) (?:is|are|costs?|equals|makes?|holds?|weighs?) (?=[-$€£]*\d)"
+)
+ANOTHER_THING = ("non-", "anti-", "new ", "north ", "south ", "east ", "west ")  # as New York is not York
 OPPOSITES = (("yes", "no"), ("true", "false"))
 # These scripts put no spaces between words, so an answer in one has no edges to look for.
 WORD_CHARACTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff]"
@@ -40,10 +59,14 @@ def _sentences(text: str) -> list[str]:
 
 def _number(number: re.Match[str], right: Answer) -> Answer | None:
     """Its value. That is in doubt where the right answer fits one way of reading it, but not the other."""
-    value, scale = value_of(number), re.match(f" ({'|'.join(SCALES)})", number.string[number.end() :])
+    value, before, after = value_of(number), number.string[: number.start()], number.string[number.end() :]
+    if BEFORE_A_PART.search(before[-12:]) or AFTER_A_PART.match(after):
+        return None
     if isinstance(right, str):  # a code or a version, such as 00501 or 3.10
-        return right if number[0].lstrip("$€£") == right else None if value == float(right) else value
-    return value if not scale else None if value == right else value * SCALES[scale[1]]
+        return right if re.sub("[$€£,]", "", number[0]) == right else None if value == float(right) else value
+    scales = SCALES | (SHARES if 0 < abs(right) < 1 else {})
+    scale = re.match(rf"({'|'.join(scales)})(?!\w)", after)
+    return value if not scale else None if value == right else value * scales[scale[1]]
 
 
 def _are_rivals(first: re.Match[str], second: re.Match[str], is_stated: bool) -> bool:
@@ -79,14 +102,21 @@ def _numbers(text: str, right: Answer, is_stated: bool) -> Found:
     word, words = text.lower().strip(" .!\n"), NUMBER_WORDS.split()
     if word in words:
         return [float(words.index(word))]
+    if not is_stated:  # a check of the answer has results of its own
+        text = re.sub(r"(?is)(\d[^\d]*?)\n[#\s]*(?:check|verification|verify):.*", r"\1", text)
     sentences = [text] if is_stated else _sentences(without_asides(text))
     sentences = [each for each in sentences if not CLOSING.search(each)] or sentences
     for written in reversed(sentences):
         sentence = with_plain_numbers(written)
-        result = _result(WORKING.sub("", sentence, count=1) if is_stated else sentence, is_stated)
+        bare = BELOW_ZERO.sub(r"-\1\2", NO_QUANTITY.sub("", sentence))
+        subject = GOES_ON_TO_SAY.match(bare) if is_stated else None
+        bare = bare[subject.end() :] if subject else bare
+        result = _result(WORKING.sub("", bare, count=1) if is_stated else bare, is_stated)
         if result:
             return [_number(number, right) for number in result]
-        if NUMBER.search(written) or (is_stated and sentence != written):  # denied, or no number at all
+        if NUMBER.search(NO_QUANTITY.sub("", written)) or (
+            is_stated and sentence != written
+        ):  # denied, or no number at all
             return [None]
     return []
 
@@ -117,17 +147,26 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
 
 def _folded(text: str) -> str:
     text = unicodedata.normalize("NFKC", re.sub(r"\\[()]", "", tidied(text))).casefold()
-    return re.sub(r"[^\S\n]+", " ", text.replace("i\u0307", "i")).strip()
+    text = re.sub(r"(?<=\b\w\.) (?=\w\.)|(?<=\d)(?:st|nd|rd|th)\b", "", text)  # J. K. Rowling, July 4th
+    return re.sub(
+        r"[^\S\n]+", " ", re.sub(r"(?<=\d) ?(?:%|per ?cent)", "%", text.replace("i\u0307", "i"))
+    ).strip()
+
+
+def _unaccented(text: str) -> str:
+    return re.sub("(?<=[A-Za-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text))
 
 
 def _words(text: str, right: str, is_stated: bool) -> Found:
     """The right answer if the text affirms it and nothing else; the text itself if it never affirms it."""
-    wanted = _folded(right).rstrip(".") or right
+    spelt = _unaccented if right[0].isupper() else str  # a name is still that name without its accents
+    text, wanted = spelt(text), _folded(spelt(right)).rstrip(".").removeprefix("the ") or right
     if re.sub(r"[\s$]", "", _folded(text)).rstrip(".") == re.sub(r"[\s$]", "", wanted):
         return [right]
     # It must be whole words, and no part of a number: 5% is not in 2.5%, or in -5%.
     edge = f"(?<!{WORD_CHARACTER})" if re.match(WORD_CHARACTER, wanted[0]) else ""
     edge += r"(?<!\d[.,])(?<!\s[-.])(?<!^[-.])" if wanted[0].isdigit() else ""
+    edge += "".join(f"(?<!\\b{each})" for each in ANOTHER_THING)
     end = rf"(?!{WORD_CHARACTER}|#|\+\+|(?<=\d)[.,]\d)" if re.match(WORD_CHARACTER, wanted[-1]) else ""
     marked = re.sub(edge + re.escape(wanted) + end, "\0", _folded(text))
     aside = r"\b(?:which|near|than|because|although|whereas|unlike|(?:north|south|east|west) of|if|whether)\b"
@@ -156,8 +195,10 @@ def _words(text: str, right: str, is_stated: bool) -> Found:
 def _offered(text: str, right: Answer, is_stated: bool) -> Found:
     if not isinstance(right, str) or re.fullmatch(r"-?\d+(\.\d+)?", right):
         return _numbers(text, right, is_stated)
-    is_option = re.fullmatch("(?i)[a-z]|yes|no|true|false", right)
-    return (_options if is_option else _words)(text, right, is_stated)
+    option = re.fullmatch(r"(?i)\(?([a-z]|yes|no|true|false)[).]?", right)
+    if option:
+        return [right if each == option[1] else each for each in _options(text, option[1], is_stated)]
+    return _words(text, right, is_stated)
 
 
 def read_reply(reply: str, right: Answer) -> Answer | None:
@@ -166,17 +207,23 @@ def read_reply(reply: str, right: Answer) -> Answer | None:
     >>> read_reply("The answer is A. No, wait, the answer is C.", "A"), read_reply("It is 3 or 4.", 4)
     ('C', None)
     """
-    text = tidied(split_thinking(reply)[1][-LONGEST:])
-    stated = ((_offered(said, right, True), after) for said, after in reversed(statements(text)))
+    text = re.sub("~~.+?~~", "", tidied(split_thinking(reply)[1][-LONGEST:]))
+    said = [each for each in _sentences(text) if not (each.endswith("?") or CLOSING.search(each))]
+    if said and UNDECIDED.search(said[-1]):
+        return None
+    stated = ((_offered(each, right, True), after) for each, after in reversed(statements(text)))
     found, after = next(((found, after) for found, after in stated if found), ([], text))
     doubts = list(SECOND_THOUGHTS.finditer(after))
     if doubts:
         tail = doubts[-1].string[doubts[-1].end() :]
         is_plain = bool(doubts[-1]["says"]) or len(tail.split()) <= 3
         later = _offered(_sentences(tail)[0] if is_plain and tail.strip() else tail, right, is_plain)
+        later = later or ([None] if doubts[-1]["retracts"] else [])
         # What follows "Wait" replaces the answer only if it plainly gives one. Else it may be mere checking.
         found = later if later and is_plain else (found or _offered(text, right, False)) + later
-    found = found or _offered(text, right, False)
+    if not found:  # a first paragraph that is only "9" or "Sentiment: negative" is on offer too
+        opening = re.match(r"\s*(?:[A-Za-z ]+: (?=\w)|(?=[-$]*\d))(\S+)\n\n(?=.)", text)
+        found = _offered(text, right, False) + (_offered(opening[1], right, True) if opening else [])
     answers = {round(each, 12) if isinstance(each, float) and abs(each) > 1e-3 else each for each in found}
     is_finite = all(math.isfinite(each) for each in found if isinstance(each, float))
     return found[0] if len(answers) == 1 and is_finite else None

@@ -96,6 +96,10 @@ class JsonSchema:
                         each.setdefault("additionalProperties", False)
             read = json.loads(schema if isinstance(schema, str) else json.dumps(schema))
             require(isinstance(read, dict), 'it must be an object, such as {"type": "string"}')
+            read = read.get(
+                "json_schema", read
+            )  # as OpenAI's API wraps it. As it is, that would allow anything
+            read = read["schema"] if isinstance(read.get("schema"), dict) else read
             jsonschema.validators.validator_for(read).check_schema(read)
         except (TypeError, ValueError, RuntimeError, jsonschema.SchemaError) as error:
             raise BadInput(f"This is not a JSON schema: {getattr(error, 'message', error)}.") from None

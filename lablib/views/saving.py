@@ -47,5 +47,6 @@ def save_html(view: Any, file: str | os.PathLike[str]) -> Path:
     """Write a view, a figure, a widget as it stands or a diagnosis to `file`. A list goes on one page."""
     path = page_path(file)
     parts = [_html(each) for each in (view if isinstance(view, list | tuple) else [view])]
-    path.write_text(show.JINJA.get_template("page.html").render(title=path.stem, parts=parts), "utf-8")
+    page = show.JINJA.get_template("page.html").render(title=path.stem, parts=parts)
+    path.write_bytes(page.encode(errors="replace"))  # a token may hold half of a surrogate pair
     return path

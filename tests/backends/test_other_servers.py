@@ -8,12 +8,13 @@ import traceback
 from contextlib import contextmanager
 from contextvars import copy_context
 
+import httpx
 import pytest
 from backends.servers import ask, stand_in
 
 import lablib
 from lablib import Sampler
-from lablib.backends.connection import ServerError, streamed_objects
+from lablib.backends.connection import Connection, ServerError, streamed_objects
 from lablib.backends.ollama import Ollama, _url
 from lablib.backends.protocol import Request
 from lablib.backends.server import CANARY
@@ -53,6 +54,30 @@ def connected(chat, listed=None, **options):
 
     with stand_in(answer) as url:
         yield lablib.connect("openai", "m", base_url=f"{url}/v1", api_key=KEY, **options)
+
+
+def test_a_redirect_takes_no_prompt_elsewhere():
+    reached = []
+
+    def answer(request):
+        reached.append(request.url.host)
+        return httpx.Response(307, headers={"Location": "http://other.test/v1/chat"})
+
+    connection = Connection(
+        httpx.URL("http://ours.test"), KEY, 5, "server", {}, transport=httpx.MockTransport(answer)
+    )
+    with pytest.raises(ServerError, match="redirects to http://other.test/v1/chat"):
+        next(connection.parts("chat", {"messages": []}))
+    assert reached == ["ours.test"]
+
+
+@pytest.mark.parametrize(("url", "key"), [("http://bob:made-up@ours.test", ""), ("http://ours.test", "x")])
+def test_a_secret_is_hidden_in_an_error_and_nothing_else_is(url, key):
+    echo = httpx.MockTransport(
+        lambda sent: httpx.Response(400, text=f"Next: {sent.headers['Authorization']}")
+    )
+    with pytest.raises(ServerError, match=r"Next: \w+ \[key\]"):
+        next(Connection(httpx.URL(url), key, 5, "server", {}, transport=echo).parts("chat"))
 
 
 def test_vllm_is_told_to_continue_and_given_every_setting():

@@ -32,6 +32,23 @@ def test_a_dictionary_a_clients_object_and_one_choice_of_several_open_alike():
     assert lablib.read_response(WHOLE | {"choices": [other, CHOICE | {"index": 1}]}, choice=1) == trace
 
 
+@pytest.mark.parametrize("reply", [{"message": {"tool_calls": [{}]}}, {"text": "Once upon a"}])
+def test_a_tool_call_and_a_plain_completion_keep_their_text(reply):
+    choice = {"logprobs": CHOICE["logprobs"], "finish_reason": "stop"} | reply
+    assert lablib.read_response({"choices": [choice]}).text == "Once upon a"
+
+
+def test_ollama_has_no_second_choice():
+    with pytest.raises(BadInput, match="no reply with index 3"):
+        lablib.read_response(SAVED / "ollama-generate.json", choice=3)
+
+
+def test_half_a_character_does_not_spoil_a_saved_page(tmp_path):
+    logprobs = {"content": [{"token": "a\ud83d", "logprob": -1}]}
+    trace = lablib.read_response({"choices": [{"message": {"content": "a\ud83d"}, "logprobs": logprobs}]})
+    assert "a?" in lablib.save_html(show.coloured(trace), tmp_path / "page.html").read_text("utf-8")
+
+
 def test_logprobs_with_no_alternatives_are_coloured_by_probability_alone():
     entries = [entry | {"top_logprobs": []} for entry in CHOICE["logprobs"]["content"]]
     trace = lablib.read_response(WHOLE | {"choices": [CHOICE | {"logprobs": {"content": entries}}]})
@@ -55,8 +72,11 @@ def test_logprobs_with_no_alternatives_are_coloured_by_probability_alone():
         ('{"done": true, "response": "a", "logprobs": [{"token": "a", "logprob": "high"}]}', "malformed"),
         ('{"done": true, "response": "a"}', "no logprobs"),
         (f"{json.dumps(WHOLE)}\n{json.dumps(WHOLE)}", "several responses"),
+        (json.dumps([{"id": n, "choices": [{"delta": {"content": n}}]} for n in "ab"]), "several responses"),
+        ('{"object": "error", "message": "Busy.", "code": 400}', "holds an error.*Busy"),
+        ('{"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}', "refused: 'No.'"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_anything_else_gets_one_sentence(text, message, tmp_path):
     (tmp_path / "saved").write_text(text)

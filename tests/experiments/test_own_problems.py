@@ -59,6 +59,12 @@ def test_a_csv_reads_alike_however_a_spreadsheet_saved_it(separator, encoding, e
         ("question;answer\na;1,200", "row 2: the comma"),
         ("question;answer\na;1.200", "row 2: the point"),
         ("question,answer\na,#DIV/0!", "row 2: .* a formula"),
+        ("question,answer\na,#SPILL!", "row 2: .* a formula"),
+        ("question,answer,kind\na,1,200\nb,4,sum", "row 2: the answer seems to go on"),
+        ("question,answer,notes\nPrice?,$1,200", "row 2: the answer seems to go on"),
+        ("question,answer,kind\nWhen?,July 4, 1776", "row 2: the answer seems to go on"),
+        ("question,A,B,C,answer\nWhich is a fruit?,cat,apple,car,B", "row 2: its choices are in other"),
+        ('{"question": "Which?", "choices": ["cat", "fig"], "answer": "B"}', "line 1: its choices"),
         ("question,answer,answer\na,1,2", "two columns"),
     ],
 )
@@ -110,11 +116,36 @@ def test_a_run_is_marked_by_the_reader_and_shown_so():
     assert "1/3 (6% to 79%) right, 1 unclear" in compare(attempts, attempts)
 
 
+def test_a_number_in_the_templates_own_words_is_no_answer():
+    class Shrug(Echo):
+        name = identity = "shrug"
+
+        def replies(self, requests, *_):
+            return (Reply(self.name, " Hmm.", 1, 1, False) for _ in requests)
+
+    [attempt] = run_arm(Shrug(), "arm", "Q: {}\nA: Step 1:".format, [("What is 3 - 2?", 1)], 5)
+    assert attempt.verdict == "unclear"
+
+
+def test_a_misused_run_gets_a_sentence(tmp_path):
+    a, b = (run_arm(Echo(), "A", form.format, [("1", 1)], 5) for form in ("{}", "So {}"))
+    with pytest.raises(BadInput, match="both called 'A'"):
+        save_attempts(a + b, tmp_path / "out.csv")
+    with pytest.raises(BadInput, match="one list"):
+        save_attempts([a, b], tmp_path / "out.csv")
+    with pytest.raises(BadInput, match="is a function"):
+        run_arm(Echo(), "A", "{question} Be brief.", [("1", 1)], 5)
+    with pytest.raises(BadInput, match="not a list"):
+        run_arm(Echo(), "A", str, [("1", 1)], 5, extract=str.split)
+
+
 def test_only_the_templates_own_label_begins_the_reply():
     options = "Which?\nA: red\nB: blue"
     assert as_request(options, question=options) == Request(options)
     assert as_request(f"Q: {options}\nA: It", question=options) == Request(f"Q: {options}\nA:", "It")
     assert as_request("Q: Why? A: It is ", question="Why?") == Request("Q: Why? A:", "It is ")
+    assert as_request("Why? A: It", question="Why?").begin == "It"
+    assert as_request("Why? Use Appendix A: it helps.", question="Why?").begin == ""
     assert as_request("Q: x\nA: y\n\nNow: Why?", question="Why?").begin == ""
 
 
@@ -211,6 +242,8 @@ def test_filler_is_split_at_any_scripts_stops(sentences, tmp_path):
         '[\n {"Question": "a", "Answer": 1},\n {"question": "b", "answer": "2"}\n]',
         "question,answer,kind\na, 1\nb, 2, yours",
         '["a", 1]\n["b", 2]',
+        "[Draft] Quiz 3\nquestion,answer\na,1\nb,2",
+        "question,answer,id\na,1,200\nb,2,201",
     ],
 )
 def test_other_usual_forms_of_a_file(text, tmp_path):

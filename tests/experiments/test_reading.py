@@ -77,6 +77,34 @@ United States | The answer is United States law.
 25 | \boxed{25\%}
 5 | \boxed{x = 5}
 1200000 | About 1.2 million people.
+45000 | Her salary is $45k.
+1250.50 | The answer is $1,250.50.
+24 | The area is 24 cm².
+9.8 | It falls at 9.8 m/s^2.
+44 | The molar mass of CO2 is 44 g/mol, unlike that of O2.
+8 | There are 8 planets [1].
+-7 | The answer is negative 7.
+-5 | It will be 5 degrees below zero.
+0.25 | The probability is 25%.
+25% | The discount is 25 percent.
+15 | **Answer:** 3 pens cost **$15**.
+30 | Answer: 15% of 200 is 30.
+1210 | Final answer: After 2 years, the account holds $1,210.
+12 | The answer is 12, because 3 times 4 is 12 and 5 is too few.
+36 | So Tom will be 36 years old in 5 years.
+7 | x = 7⏎⏎**Check:** 2(7) + 3 = 17
+14 | The answer is ~~12~~ 14.
+14 | Answer: 12⏎⏎Edit: I misread the question, it should be 14.
+5 | The intuitive answer is 10 cents, but the ball really costs 5 cents.
+12 | We don't know x yet. So 2x = 24, and x = 12.
+12 | The answer is 12. Sorry for the delay!
+(B) | B
+B) | The answer is B.
+J. K. Rowling | J.K. Rowling wrote it.
+The Pacific Ocean | Pacific Ocean
+García Márquez | It was written by Gabriel Garcia Marquez.
+July 4, 1776 | It was adopted on July 4th, 1776.
+negative | Sentiment: **Negative**⏎⏎The review is mostly negative.
 """
 WRONG = r"""
 A | The answer is A. No, wait, the answer is C.
@@ -99,6 +127,13 @@ Python 3 | Python 3.12
 3 | The answer is \(3 + 9 = 12\).
 1e-12 | It is 0.
 1234567890 | It is 1234567891.
+2 | The area is 24 m^2.
+42 | Many people think the answer is 42, but it is actually 41.
+A. | The answer is B, a cat.
+true | The opposite is true.
+York | The answer is New York.
+toxic | non-toxic
+año | It is spelt ano.
 """
 UNCLEAR = r"""
 A | The answer is A or B.
@@ -134,6 +169,22 @@ Paris | Is it Paris?
 3 | The answer is 3:45.
 B | Either A or B.
 3 | I cannot say.
+5 | The answer is 5√2.
+4 | The answer is 4π.
+3 | The answer is ±3.
+3 | The answer is 3x + 2.
+3 | \boxed{x > 3}
+10 | The answer is at least 10.
+0.25 | The probability is 0.25%.
+12 | Your answer is 12, which is incorrect.
+yes | Yes. Wait, 91 = 7 × 13, so it is not prime.
+30 | I can't determine this without knowing how many of the 30 were absent.
+3 | I don't have enough information. Could you tell me the price of the 3 books?
+no | No, sorry, I cannot help with that request.
+6 | If he keeps the bonus, the answer is 8; if not, the answer is 6.
+true | Whether this is true depends on the definition.
+A | We can rule out option A.
+positive | Sentiment: **Negative**⏎⏎It has a few positive words.
 """
 CASES = [
     (verdict, *line.replace("⏎", "\n").split(" | "))

@@ -92,6 +92,7 @@ def sampler(model: Model, prompt: str, settings: Sequence[str] = ("top_k", "top_
 
 def inspector(replies: Mapping[str, Trace], position: int = 0) -> Any:
     """Each {heading: reply} coloured by confidence, with all the numbers of the token that you choose."""
+    require(isinstance(replies, Mapping), 'Give each reply a heading, as in inspector({"Mine": trace}).')
     view = InspectorView()
     view.show(replies, position)
     return view.add_class("lablib-widget").add_class("lablib-inspector")
