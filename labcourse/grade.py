@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from labcourse.jobs import TIMEOUT, Job
-from labcourse.ledger import decisions, editions, intake
+from labcourse.ledger import decisions, editions, intake, roster
 from labcourse.ledger.course import CONTENTS, Course, opened
 from labcourse.ledger.decisions import Rulings, Term
 from labcourse.ledger.facts import Facts, HandIn, RowKey
@@ -83,6 +83,17 @@ def _validate(options: Options) -> None:
         require(not taken, f"{out} holds {taken}, which marking would overwrite. Choose another --out.")
 
 
+def _require_a_name(ledger: Facts, download: Path, new: Sequence[HandIn]) -> None:
+    """One student's own work goes by its file's or folder's name, which another may have chosen too."""
+    label = download.stem
+    is_used = all(any(h.sender.label == label for h in each) for each in (new, ledger.hand_ins))
+    is_known = not ledger.people or roster.Index(ledger.people).find((label,), label, False)[0]
+    require(
+        is_known or not is_used,
+        f"Other work has come as {label}. Name this one for its student, as STUDENT.ipynb.",
+    )
+
+
 def _read(course: Course, options: Options, found: list[File], sources: dict[str, Path]) -> list[HandIn]:
     """Record a download's hand-ins. Returns all of them, new or not."""
     assert options.download
@@ -98,6 +109,7 @@ def _read(course: Course, options: Options, found: list[File], sources: dict[str
     chosen = folders.choose(lessons, options.lessons) if options.lessons else []
     offered = intake.read(course, owned, lessons, chosen)
     facts = Facts(hand_ins=intake.worth_keeping(offered, f"{course.entries + 1}: {options.download.name!a}"))
+    _require_a_name(ledger, options.download, facts.without(ledger).hand_ins)
     facts.senders = {each.digest + each.name: each.sender.label for each in facts.hand_ins if layout}
     facts.settings = {"layout": layout} if layout == "canvas" else {}
     course.add(facts)
@@ -115,7 +127,7 @@ def _renew(course: Course, options: Options, sources: dict[str, Path], marked: s
     in_use = {each.lesson for each in ledger.hand_ins} | ledger.editions.keys()
     for name in (name for name in lessons if lessons[name].questions):
         before, is_frozen = ledger.left_out.get(name, ()), name in marked and options.core is not False
-        left_out = tuple(stated[name]) if stated[name] or options.core is not None else before
+        left_out = tuple(dict.fromkeys([*(() if options.core is False else before), *stated[name]]))
         if (name in in_use or options.lessons) and (options.renews_tests or name not in ledger.editions):
             news += editions.renew(course, sources[name], left_out, is_frozen)
         course.add(Facts(left_out={name: left_out} if left_out != before else {}))

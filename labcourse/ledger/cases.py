@@ -118,6 +118,33 @@ class Case:
         last = max(map(rank, self.attempts), default=())
         return [each for each in self.in_play if each.kind == "damaged" and rank(each) >= last]
 
+    @property
+    def passed_over(self) -> list[HandIn]:
+        """Later attempts that hold nothing to mark, such as a PDF or the wrong lesson."""
+        last = max(map(rank, self.attempts), default=())
+        marked = {each.moment for each in self.hand_ins if each.kind != "other"}
+        return [
+            each for each in self.in_play if each.order and rank(each) > last and each.moment not in marked
+        ]
+
+    @property
+    def not_downloaded(self) -> str:
+        """The time of a submission that Moodle's worksheet lists, and that no download has brought."""
+        tickets = {each.sender.ids[0] for each in self.sent if each.sender.layout == "moodle"}
+        listed = [self.ledger.stamps[each].time for each in sorted(tickets & self.ledger.stamps.keys())]
+        return next((each for each in listed if times.read(each)[0] not in [h.time for h in self.sent]), "")
+
+    @property
+    def total(self) -> facts.Total | None:
+        """The last total or excusal. When an excusal is taken back, the total before it stands again."""
+        standing: list[facts.Total] = []
+        for each in self.all(facts.Total):
+            if each.score is None and standing and standing[-1].score == "excused":
+                standing = [earlier for earlier in standing if earlier.score != "excused"]
+            else:
+                standing.append(each)
+        return standing[-1] if standing and standing[-1].score is not None else None
+
     @cached_property
     def due(self) -> datetime | None:
         due = self.ledger.due.get(self.key.lesson)
@@ -147,7 +174,8 @@ class Case:
         failed = [h for h in self.hand_ins if h.kind in ("damaged", "other") and (h.order or self.time(h))]
         failed = [h for h in failed if all(h.kind == "damaged" or h.moment != b.moment for b in before)]
         if failed and not first.sender.layout:
-            return failed[-1], all(rank(each) <= rank(failed[-1]) and each.order for each in before)
+            is_plain = len({h.moment for h in failed}) == 1 or not any(map(self.is_late, failed))
+            return failed[-1], is_plain and all(rank(h) <= rank(failed[-1]) and h.order for h in before)
         return [first, *(each for each in before if each.order)][-1], not before
 
     def lateness(self, attempt: HandIn, score: float) -> Lateness:

@@ -88,7 +88,11 @@ def _score(text: str, most: float) -> float | None:
 
 def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: str) -> Iterator[AnyDecision]:
     if not name:
-        yield facts.Total(who, lesson.name, row.case.seen, _score(text, lesson.points), comment)
+        is_corrected = row.total and row.status == "graded" and row.case.was_seen_by(row.total)
+        comment = comment or (row.total.comment if row.total and is_corrected else "")
+        yield facts.Total(
+            who, lesson.name, row.case.seen, _score(text, lesson.points), comment, lesson.points
+        )
         return
     require(row.questions, f"{row.who} has no marked notebook for {lesson.name}. Set a total: STUDENT=MARK.")
     marked = next(each for each in row.questions if each.name == name)
@@ -140,6 +144,9 @@ def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
         require(not student or question in lesson.digests(), f"{name} has no exercise {question!r}.")
         (row, who), question = find(student or text), question if student else ""
         said = f"{row.who}, {question or name}: {f'set to {typed}' if typed else 'no longer set'} by hand."
+        said += (
+            " Your total still counts, until an empty --mark takes it back." if question and row.total else ""
+        )
         record(said, *_marks(row, who, lesson, question, typed, rulings.comment))
     for row, who in map(find, rulings.excused):
         excusal = facts.Total(who, name, row.case.seen, "excused", rulings.comment)

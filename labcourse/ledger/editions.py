@@ -42,7 +42,8 @@ def renew(course: Course, path: Path, left_out: Sequence[str], is_frozen: bool) 
             news.append(f"{name} now has other exercises or points, so it keeps its earlier tests.")
         elif added:
             news.append(f"{name} has gained {', '.join(added)}, which the class began without.")
-        news = [f"{line} To mark it as it is now, give --lesson {name} --all." for line in news]
+        others = f" --without {','.join(left_out)}" if left_out else ""
+        news = [f"{line} To mark it as it is now, give --lesson {name} --all{others}." for line in news]
     if old:
         new = replace(old, digest=new.digest, left_out=new.left_out)
         lessons = course.lesson(name, old), course.lesson(name, new)

@@ -126,6 +126,7 @@ class Total(Decision):
     seen: tuple[str, ...]  # the digests of the row's hand-ins at the time
     score: float | Literal["excused"] | None
     comment: str = ""
+    out_of: float | None = None
     kind: Literal["total"] = "total"
 
 

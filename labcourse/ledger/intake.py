@@ -12,7 +12,7 @@ from labcourse.lms.downloads import File, is_zip
 from labcourse.lms.owners import Owner
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import HELPER_BYTES, Notebook, identify
-from lablib.errors import BadInput
+from lablib.errors import BadInput, require
 
 
 def _read(course: Course, file: File, owner: Owner, lessons: Mapping[str, Lesson]) -> list[HandIn]:
@@ -22,7 +22,7 @@ def _read(course: Course, file: File, owner: Owner, lessons: Mapping[str, Lesson
     stray = HandIn(named.sender, "", "other", file.name, owner.inside, digest, "", "it is not a notebook")
     saved = 0 if named.order else file.saved
     stray = replace(stray, order=named.order, time=named.time, saved=saved, is_sure=owner.is_sure)
-    if file.is_helper:
+    if file.is_helper and b"lablib.yours_or_ours(" not in data:  # or it is the lesson, exported as a script
         return [replace(stray, kind="helper" if len(data) <= HELPER_BYTES else "other")]
     works = course.notes.works  # reading a term's notebooks again would take minutes
     try:
@@ -51,6 +51,10 @@ def read(
     own, counts = defaultdict(set), Counter(each.lesson for each in counted)
     for each in counted:
         own[each.sender.label].add(each.lesson)
+    held = {(h.lesson, h.sender.label) for listed in found.values() for h in listed if h.kind == "worked"}
+    for name, senders in Counter(lesson for lesson, _ in held).most_common(0 if counted else 1):
+        mistaken = f"This download holds {name} from {senders} students, and none of {', '.join(chosen)}."
+        require(senders < 3 or any(o.named.assignment for o in owned.values()), f"{mistaken} Check --lesson.")
     # An LMS's download is for one assignment, which most of its notebooks show.
     main = {name for name, count in counts.items() if 3 * count >= 2 * len(counted)}
     hand_ins = []
@@ -86,14 +90,14 @@ def worth_keeping(hand_ins: Sequence[HandIn], download: str) -> list[HandIn]:
 
 
 def stamped(ledger: Facts) -> Iterator[HandIn]:
-    """Moodle's hand-ins again, with a worksheet's time. It is for the last that came, and is used once."""
+    """Moodle's hand-ins again, with a worksheet's time. It is for the newest, and is used once."""
     by_ticket = defaultdict(list)
     for each in (each for each in ledger.hand_ins if each.sender.layout == "moodle"):
         by_ticket[each.sender.ids[0]].append(each)
     for ticket in sorted(by_ticket.keys() & ledger.stamps.keys()):
         theirs, stamp = by_ticket[ticket], ledger.stamps[ticket]
         (time, order), placed = times.read(stamp.time), {h.digest for h in theirs if h.order or h.time}
-        untimed = [each for each in theirs if each.digest not in placed]
+        untimed = sorted((each for each in theirs if each.digest not in placed), key=lambda each: each.saved)
         for number, each in enumerate([] if any(h.time == time for h in theirs) else untimed):
             if each.download == untimed[-1].download:
                 sender = replace(each.sender, is_called_late=stamp.is_late)

@@ -61,6 +61,7 @@ def typed_time(text: str, zone: str) -> datetime:
     try:
         require(re.search(r"[T ]\d\d:", text), "")
         local = datetime.fromisoformat(text.strip())
+        require(1 < local.year < 9999, "")  # or UTC may have no such moment
     except ValueError:
         raise BadInput(f'{text!r} is not a date with a time. Write it as in "2026-10-02 17:00".') from None
     local = local.replace(tzinfo=local.tzinfo or ZoneInfo(zone))

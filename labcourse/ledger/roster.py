@@ -87,10 +87,14 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         new.anonymous = [tuple(map(table.ticket, listed))]
         return new, f"Anonymous students in the worksheet: {len(listed)}."
     names = [row.name for row in listed.values()]
+    claimed = {each for row in listed.values() for each in index.find(row.ids[:1], "", True)[0]}
     for place, row in listed.items():
         ticket = table.ticket(place)
         is_same_system = bool(row.ids) and table.kind.name == ledger.settings.get("roster_kind") != "plain"
         found, by_id = index.find(row.ids[:1] if is_same_system else row.ids, row.name, is_same_system)
+        if is_same_system and not found:  # a username can change, and a student's number does not
+            found, by_id = index.find(row.ids[1:], row.name, False)
+            found = [each for each in found if each not in claimed]
         safe = safe_id(row.ids[0] if row.ids else row.name)
         student = found[0] if len(found) == 1 and (by_id or not row.ids) else safe[:43] + safe[43:][-7:]
         if ticket and not row.ids and names.count(row.name) > 1:

@@ -6,12 +6,13 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from labcourse import files
 from labcourse.ledger import intake, roster
 from labcourse.ledger.course import Course, opened
-from labcourse.ledger.facts import Facts, safe_id
+from labcourse.ledger.facts import Extension, Facts, safe_id
 from labcourse.ledger.rows import Row
 from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
 from labcourse.notebooks import folders
@@ -69,7 +70,7 @@ def _places(ledger: Facts, rows: Sequence[Row], table: Table) -> dict[str, int]:
         own = [each for sender in senders[student] if sender.layout == table.kind.name for each in sender.ids]
         own += [ticket for ticket in tickets[student] if table.kind.name == "moodle"]
         if table.kind.name == ledger.settings.get("roster_kind") != "plain" and student in known:
-            own.append(student)
+            own += [student, *person.ids[:1]]
         name = person.name or next((sender.name for sender in senders[student]), "")
         found, by_id = index.find(tuple(own), name, True)
         # A system's lasting id that is not in its own file is of someone who is not in the course.
@@ -85,11 +86,17 @@ def _places(ledger: Facts, rows: Sequence[Row], table: Table) -> dict[str, int]:
     return places
 
 
-def _held(row: Row, options: Options, old: str, table: Table) -> str:
-    """Why a row is not sent, or "". `old` is what its cell holds."""
+def _held(row: Row, options: Options, old: str, table: Table, cells: list[str]) -> str:
+    """Why a row is not sent, or "". `old` is the one of its `cells` that the mark would replace."""
     if EXCUSED.fullmatch(old):
         return "excused"
     if row.status == "missing":
+        if table.cell(cells, "last modified (submission)").strip("-"):
+            return "submitted by this file, but in no download"
+        if row.case.all(Extension) and (row.case.due or datetime.min) > datetime.now(UTC).replace(
+            tzinfo=None
+        ):
+            return "their extension is still running"
         is_empty = old == "-" or not old.strip("0.,")
         return "" if options.zero_missing and is_empty and not row.note else "missing"
     can_be_sent = row.status == "graded" or (row.status == "excused" and table.kind.name == "canvas")
@@ -106,12 +113,12 @@ def _fill(ledger: Facts, table: Table, column: int, rows: Sequence[Row], options
     differs = f"“{heading}” holds {highest:g}, so it is not out of {ours:g}, as {lesson} is"
     fits = theirs or highest <= max([ours, *(row.score or 0 for row in rows)])
     require(fits, f"{differs}. Give it an empty column.")
-    held, replaced, sent = defaultdict(list), [], 0
+    held, replaced, zeros, sent = defaultdict(list), [], [], 0
     has_commas = table.has_decimal_commas(column)
     for row in rows:
         cells = table.rows[places[row.student]] if row.student in places else []
         old = "".join(cells[column : column + 1]).strip()
-        why = _held(row, options, old, table) or ("" if cells else "no one row in the file")
+        why = _held(row, options, old, table, cells) or ("" if cells else "no one row in the file")
         if why:
             held[why].append(row.who + (f" (the file keeps {old})" if old.strip("-") else ""))
             continue
@@ -119,9 +126,12 @@ def _fill(ledger: Facts, table: Table, column: int, rows: Sequence[Row], options
         text = "EX" if row.status == "excused" else f"{score:g}"
         if not NO_MARK.fullmatch(old) and read_number(old) != read_number(text):
             replaced.append(f"{row.who} ({old} -> {text})")
+        zeros += [row.who] if row.status == "missing" else []
         cells += [""] * (column + 1 - len(cells))
         cells[column], sent = text.replace(".", ",") if has_commas else text, sent + 1
     yield f"{lesson}: marks entered in “{heading}”: {sent}."
+    if zeros:
+        yield f"  Given 0, as nothing came: {', '.join(zeros)}"
     if replaced:
         yield f"  The file had other marks for: {', '.join(replaced)}"
     yield from (f"  Not sent, {why}: {', '.join(students)}" for why, students in held.items())

@@ -4,6 +4,8 @@ import pytest
 import toy
 from toy import attempt
 
+from lablib.errors import BadInput
+
 RIGHT, HALF, CUT = toy.worked(), toy.worked(toy.WRONG), toy.saved(toy.worked())[:-60]
 NOISY = toy.worked(after=["print('again')"])
 CHANGED = toy.worked("def double(x):\n    print(x)\n    return x + x")
@@ -31,6 +33,42 @@ STORIES = {
         "cannot be read",
     ),
     "the last in time is cut": (PENALTY, [{attempt("s", 1): RIGHT}, {attempt("s", 2): CUT}], "", "has 3"),
+    "the last in time is a PDF": (
+        PENALTY,
+        [{attempt("s", 1): HALF}, {attempt("s", 2, "a.pdf"): b"%"}],
+        "2",
+        "a.pdf",
+    ),
+    "the last in time is a script": (
+        PENALTY,
+        [{attempt("s", 1): HALF}, {attempt("s", 2, "a.py"): b"f = lablib.yours_or_ours('double', double)"}],
+        "2",
+        "a.py: it is not a notebook",
+    ),
+    "a PDF beside the notebook": (
+        PENALTY,
+        [{attempt("s", 1): HALF}, {attempt("s", 1, "a.pdf"): b"%"}],
+        "2",
+        "",
+    ),
+    "a copy of either of two PDFs": (
+        PENALTY,
+        [{attempt("s", day, "a.pdf"): b"%" for day in (1, 5)}, {"s/x.ipynb": RIGHT}],
+        "2.1",
+        "no time of its own",
+    ),
+    "two attachments": (
+        "--layout canvas",
+        [{"s_11_500_final.ipynb": RIGHT, CANVAS: HALF}],
+        "2",
+        "final.ipynb has another name",
+    ),
+    "the better attachment is last": (
+        "--layout canvas",
+        [{"s_11_500_draft.ipynb": HALF, CANVAS: RIGHT}],
+        "3",
+        "",
+    ),
     "a late PDF is mended": (PENALTY, [{attempt("s", 5, "a.pdf"): b"%"}, {"s/x.ipynb": RIGHT}], "2.1", ""),
     "a late cut file is mended": (PENALTY, [{attempt("s", 5): CUT}, {"s/x.ipynb": RIGHT}], "2.1", ""),
     "a folder's cut file is mended": ("", [{"s/a.ipynb": CUT}, {"s/x.ipynb": RIGHT}], "3", ""),
@@ -161,6 +199,26 @@ def test_a_file_of_no_known_lesson_stays_flagged_and_keeps_every_zero_back(send,
     )
     lablib("grade in1 --out marks --lesson 01")
     assert ("a", "") not in results() and results("status")["a", "01"] == ("unreadable",)
+
+
+def test_a_whole_class_under_the_wrong_lesson_is_refused(send, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    send({attempt("a", 1): RIGHT}, PENALTY)
+    before = toy.snapshot(tmp_path / "marks")
+    with pytest.raises(BadInput, match="holds 03_cubes from 3 students, and none of 01_toy"):
+        send({attempt(each, 9, lab=3): cubes() for each in "abc"}, "--lesson 01")
+    assert toy.snapshot(tmp_path / "marks") == before
+
+
+def test_a_match_does_not_take_the_next_file_of_that_name(lablib, results, tmp_path):
+    (tmp_path / "class.csv").write_text("id\nann\nbo\n")
+    toy.write_files(tmp_path, {"1/lab.ipynb": HALF, "2/lab.ipynb": RIGHT, "2/bo.ipynb": RIGHT})
+    lablib("grade 1/lab.ipynb --out marks --solutions private --roster class.csv --match lab=ann")
+    with pytest.raises(BadInput, match="Name this one for its student"):
+        lablib("grade 2/lab.ipynb --out marks")
+    for file in "1/lab", "2/bo":
+        lablib(f"grade {file}.ipynb --out marks")
+    assert results("score") == {("ann", "01"): ("2",), ("bo", "01"): ("3",)}
 
 
 def test_a_zip_of_all_the_work_changes_no_lesson_but_the_chosen_one(send, results, tmp_path):

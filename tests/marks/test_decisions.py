@@ -34,6 +34,29 @@ def test_a_pdf_gets_a_total_with_a_comment_and_keeps_its_lateness(send, lablib, 
     assert results("score", "review") == {("s", "01"): ("2.1", "")}
 
 
+def test_a_total_keeps_the_time_of_the_work_that_it_was_for(send, lablib, results):
+    send({attempt("s", 1): HALF}, f"{PENALTY} --mark s=2.5")
+    send({attempt("s", 4): RIGHT})
+    lablib("grade --out marks --lesson 01 --accept s")
+    assert results("score", "review") == {("s", "01"): ("2.5", "")}
+    lablib("grade --out marks --lesson 01 --mark s=2.5")
+    assert "charged as late" in results("review")["s", "01"][0]
+    lablib("grade --out marks --lesson 01 --handed-in s=2026-10-01T12:00")
+    assert results("score", "review") == {("s", "01"): ("2.5", "")}
+
+
+def test_one_decision_undoes_no_other(send, lablib, results, page):
+    send({"s/a.ipynb": HALF}, "--lesson 01 --mark s=1 --comment Kept")
+    assert "total still counts" in lablib("grade --out marks --lesson 01 --mark s:root=0")
+    for decision in "--mark s=2.5", "--excuse s", "--mark s=":
+        lablib(f"grade --out marks --lesson 01 {decision}")
+    assert results("score", "review") == {("s", "01"): ("2.5", "")} and "Kept" in page(
+        "feedback/s/01_toy.html"
+    )
+    lablib("grade --out marks --without root")
+    assert "was out of 3" in results("review")["s", "01"][0]
+
+
 def test_one_exercises_mark_goes_to_formgrader_and_back(send, lablib, results, tmp_path):
     send({"s/a.ipynb": HALF})
     assert "s, 01_toy: 2 -> 2.5" in lablib(
@@ -101,6 +124,7 @@ def test_an_acceptance_holds_until_other_work_comes(send, lablib, results):
         ("--lesson 3 --accept s", "essay awaits its mark"),
         ("--lesson 1 --mark s:root=1", "no marked notebook"),
         ("--lesson 1 --time-zone UTC --handed-in s=2026-10-01T09:00", "handed in nothing"),
+        ("--lesson 1 --time-zone America/Lima --due 9999-12-31T23:59", "not a date"),
         ("--no-sandbox --require-sandbox", "contradict"),
     ],
 )

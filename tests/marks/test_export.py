@@ -83,6 +83,44 @@ def test_a_newer_copy_does_not_get_the_time_of_the_older(send, lablib, results, 
     assert results("score", "review")["a@x.test", "01"] == ("2.1", "")
 
 
+def test_a_submission_that_only_the_worksheet_has_is_not_passed_over(send, lablib, export, results, tmp_path):
+    (tmp_path / "sheet.csv").write_text(worksheet(time="Thursday, 1 October 2026, 9:00 AM"))
+    send({moodle("Ann Lee_501"): HALF}, f"{TERM} {DUE} --roster sheet.csv")
+    newer = worksheet().replace("Yes,-,-", 'Yes,"Friday, 2 October 2026, 9:00 AM",-')
+    assert export(newer, "--scale --zero-missing") == newer
+    assert "submission of Monday, 5 October" in results("review")["a@x.test", "01"][0]
+    send({moodle("Ann Lee_501"): RIGHT})
+    assert results("score", "review")["a@x.test", "01"] == ("2.1", "")
+
+
+@pytest.mark.parametrize("order", ["12", "21"])
+def test_a_worksheets_time_goes_to_the_newest_file(order, lablib, results, tmp_path):
+    (tmp_path / "sheet.csv").write_text(worksheet(time="Thursday, 1 October 2026, 9:00 AM"))
+    for day, work in (1, HALF), (2, RIGHT):
+        toy.write_files(tmp_path / str(day), {moodle("Ann Lee_501"): work}, date=1.7e9 + 86400 * day)
+    for day in order:
+        lablib(f"grade {day} --out marks --solutions private {TERM} {DUE}")
+    lablib("grade --out marks --roster sheet.csv")
+    assert results("score", "review")["a@x.test", "01"] == ("3", "")
+
+
+def test_a_new_username_is_the_same_student(send, lablib, export, tmp_path):
+    book = "Last Name,First Name,Username,Student ID,Toy [Total Pts: 3 Score] |1\n{},Ann,{},4001,\n".format
+    (tmp_path / "old.csv").write_text(book("Lee", "alee"))
+    send({toy.attempt("alee", 1): RIGHT}, "--roster old.csv")
+    (tmp_path / "new.csv").write_text(book("Kim", "akim"))
+    assert "Joined" not in lablib("grade --out marks --roster new.csv")
+    assert export(book("Kim", "akim"), "--zero-missing").endswith("4001,3\n")
+
+
+def test_no_zero_is_sent_during_an_extension_and_each_zero_is_named(send, lablib, tmp_path):
+    (tmp_path / "class.csv").write_text("id,Toy\na,\nb,\nc,\n")
+    send({"a/a.ipynb": RIGHT}, f"{TERM} {DUE} --roster class.csv --extend b=2999-01-01T09:00")
+    said = lablib("export marks class.csv --zero-missing")
+    assert "still running: b" in said and "nothing came: c" in said
+    assert (tmp_path / "marks/export/filled-class.csv").read_text() == "id,Toy\na,3\nb,\nc,0\n"
+
+
 def test_blind_marking(send, export, results, tmp_path):
     text = 'Identifier,Status,Grade,"Maximum Grade"\n"Participant 501",x,,3.00\n"Participant 502",x,,3.00\n'
     (tmp_path / "sheet.csv").write_text(text)

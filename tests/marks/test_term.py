@@ -372,6 +372,18 @@ def test_an_exercise_that_is_left_out_counts_nowhere_and_a_mismatch_is_told(labl
     assert results("score", "max_score", "review") == {("one", "01"): ("1", "1", "")}
 
 
+def test_the_advice_on_a_new_exercise_keeps_what_was_left_out(lablib, tmp_path, send, results):
+    send({"one/a.ipynb": RIGHT}, "--without root")
+    changed = toy.solution()
+    changed.cells += [toy.answer_cell("half", "return x / 2"), toy.cell("assert half(2) == 1", "t", points=5)]
+    nbformat.write(changed, tmp_path / "private/01_toy.ipynb")
+    advice = lablib("grade in1 --out marks").partition(", give ")[2].partition(".\n")[0]
+    lablib(f"grade --out marks {advice}")
+    assert results("max_score") == {("one", "01"): ("6",)}
+    lablib("grade --out marks --without half")
+    assert results("max_score") == {("one", "01"): ("1",)}
+
+
 def test_init_from_a_handout_says_that_a_copy_of_another_must_be_updated(lablib, tmp_path):
     lablib("build --solutions private --out whole")
     lablib("build --solutions private --out handout --without root")
