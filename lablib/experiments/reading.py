@@ -18,12 +18,16 @@ SECOND_THOUGHTS = re.compile(
 )
 # A reply that ends on one of these has not made up its mind, whatever it mentions.
 UNDECIDED = re.compile(
-    r"(?i)\b(?:(?:can(?:not|'t)|unable to|impossible to)(?: \w+)? (?:determin|tell|say|know|answer|help|calc)"
+    r"(?i)\b(?:(?:can(?:not|'t)|unable to|impossible to)(?: \w+)? (?:determin|tell|say|know|answer|help|work)"
     r"|(?:insufficient|enough) information|(?:do not|don't) know|not sure|depends on|if not,|otherwise,)"
 )
 # Digits that are no quantity: a unit's power, as in cm^2, an atom's count, as in CO2, and a footnote.
-NO_QUANTITY = re.compile(r"(?<=[A-Za-z])\^-?\d\b|(?<=[A-Z])\d(?![\d.,]\d|\d)|(?<=[a-z.]) ?\[\d\d?\]")
-BELOW_ZERO = re.compile(r"(?i)\b(?:negative|(?<=is )minus) ([\d.]+)|([\d.]+)(?= ?\S*(?: \w+)? below zero)")
+NO_QUANTITY = re.compile(
+    r"(?<=[A-Za-z])\^-?\d\b|(?<=[A-Z])\d(?![\d.,]\d|\d)|(?<=[a-z.]) ?\[\d\d?\]|\d (?:decimal|significant)"
+)
+BELOW_ZERO = re.compile(
+    r"(?i)\b(?:negative|(?:^|(?<=is ))minus) ([\d.]+)|(?<![\d.])([\d.]+)(?= ?°?[CF]?(?: \w+)? below zero)"
+)
 # With one of these before it or after it, a number is part of a formula, or only a bound.
 BEFORE_A_PART = re.compile(r"(?:[√±<>≤≥≠]|\b(?:at least|at most|up to)) ?[$€£]?$")
 AFTER_A_PART = re.compile(r" ?(?:[√π]|pi\b|sqrt\b)|[a-z] ?[-+] ?\d")
@@ -33,9 +37,13 @@ DENIED += r"|\brule[sd]? out|\beliminate|\bopposite is)"
 DISMISSED = (
     r"\)?(?: \w+)? (?:is|was|would be|are)(?:n't| not(?! only)| never| wrong| incorrect)|\)? can(?:not|'t)"
 )
-CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|of the)(?: \w+ing)? $"
+CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|of the)(?: \w+ing(?: the)?)? $"
 CIRCUMSTANCE += r"|\d \w+(?: old)? in $"
-CLOSING = re.compile(r"(?i)\b(?:this answer|let me know|I hope|feel free)\b")
+CLOSING = re.compile(r"(?i)\b(?:this answer|let me know|I hope|feel free|if you(?:'d)? like)\b|\?$")
+CHECKING = re.compile(
+    r"(?is)(\d\D*?)\n[# ]*(?:(?:check|verification|verify):|to (?:double-)?(?:check|verify)\b).*"
+)
+BOLD = re.compile(r"\*\*(.+?)\*\*")
 NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 SCALES = {"k": 1e3, " thousand": 1e3, " million": 1e6, " billion": 1e9}
 SHARES = {"%": 0.01, " percent": 0.01}
@@ -74,7 +82,10 @@ def _are_rivals(first: re.Match[str], second: re.Match[str], is_stated: bool) ->
     between = first.string[first.end() : second.start()]
     is_date = re.search(r"\b[A-Z][a-z]+ $", first.string[: first.start()][-12:]) and value_of(second) > 999
     joins = rf"%?(?: \w+){{0,2}}(?:{OR})| ?[-–+*×x,;: ] ?"
-    return bool(re.fullmatch(joins, between) or (is_stated and between == " to ")) and not is_date
+    return (
+        bool(re.fullmatch(joins, between) or (is_stated and re.fullmatch(" to | in | out of ", between)))
+        and not is_date
+    )
 
 
 def _result(sentence: str, is_stated: bool) -> list[re.Match[str]]:
@@ -103,12 +114,12 @@ def _numbers(text: str, right: Answer, is_stated: bool) -> Found:
     if word in words:
         return [float(words.index(word))]
     if not is_stated:  # a check of the answer has results of its own
-        text = re.sub(r"(?is)(\d[^\d]*?)\n[#\s]*(?:check|verification|verify):.*", r"\1", text)
+        text = CHECKING.sub(r"\1", text)
     sentences = [text] if is_stated else _sentences(without_asides(text))
-    sentences = [each for each in sentences if not CLOSING.search(each)] or sentences
+    sentences = [each for each in sentences if is_stated or not CLOSING.search(each)]
     for written in reversed(sentences):
         sentence = with_plain_numbers(written)
-        bare = BELOW_ZERO.sub(r"-\1\2", NO_QUANTITY.sub("", sentence))
+        bare = BELOW_ZERO.sub(r"-\1\2", re.sub(r"(?<=\d) and a half", " 1/2", NO_QUANTITY.sub("", sentence)))
         subject = GOES_ON_TO_SAY.match(bare) if is_stated else None
         bare = bare[subject.end() :] if subject else bare
         result = _result(WORKING.sub("", bare, count=1) if is_stated else bare, is_stated)
@@ -125,11 +136,11 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
     """The letters, or the yes and no, that stand as answers: not "A cat", "vitamin C" or "no doubt"."""
     pair: tuple[str, ...] = next((pair for pair in OPPOSITES if right.lower() in pair), ())
     goes_on = r"(?! (?!(?:because|since|as|is|and|or|which|for|given|due|so|but|with|here)\b)[a-z])"
-    letter = rf"[AI]{goes_on}|[B-HJ-Z][#+]*|(?<=\()[a-z](?=\))|^[a-z](?=\W*$)"
+    letter = rf"[AI]{goes_on}|[B-HJ-Z][#+]*|(?<=\()[a-z](?=\))|^[a-z](?=\)|\W*$)"
     option = rf"(?i:{'|'.join(pair)})(?:(?<![Nn]o)|{goes_on})" if pair else letter
     leads = r"(?i)(?:^|[^\w\s]|\n|'s|\b(?:is|be|option|choice|answer|choose|pick|select|say|with|so"
-    leads += r"|either|or|and))\s*$"
-    text, found = re.sub(r"\\[()]|\$", "", text).strip(), []
+    leads += r"|either|or|and|both|maybe|possibly|perhaps))\s*$"
+    text, found, affirmed = re.sub(r"\\[()]|\$", "", text).strip(), [], []
     for each in re.finditer(rf"(?<![\w'°-])(?<!\w\.)(?:{option})(?![\w'#+-]|\.\w)", text):
         before, after = text[: each.start()][-30:], text[each.end() :]
         if re.search(rf"{DENIED} (?:option |be )?\(?$", before) or re.match(DISMISSED, after):
@@ -138,11 +149,13 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
             continue  # a remark on one option, as in "B is too small"
         elif re.search(leads, before) or each[0][-1] in "#+":
             found.append(each[0])
+            is_named = re.search(r"(?i)\b(?:correct|right|best) (?:choice|option) is:?\s*\(?$", before)
+            affirmed += [each[0]] if is_named or re.match(r"(?i)[).:]? (?:is )?correct\b", after) else []
             is_first_of_several = re.match(rf"\)?(?:{OR}|, )\(?(?:{option})(?![\w']| is\b)", after)
             opens = not before and (pair or after.startswith(" is "))
             if (is_stated or opens) and not is_first_of_several:
                 break
-    return [right if each.lower() == right.lower() else each.upper() for each in found]
+    return [right if each.lower() == right.lower() else each.upper() for each in affirmed or found]
 
 
 def _folded(text: str) -> str:
@@ -175,7 +188,9 @@ def _words(text: str, right: str, is_stated: bool) -> Found:
         r"(?:\w|\w,) (?:or|vs\.?) (?:\w+ )?\0|\0,? (?:or|vs\.?) \w|\w/\0|\0/\w|\0(?:, \w+(?: \w+)?){2}\W*$"
     )
     listed += r"|(?:^|: |is )(?:\w+(?: \w+)?, )+\0, (?!of )\w+|(?:\b\w+, ){2}\0|(?:\w and \0|\0 and \w+)\W*$"
-    found: Found = []
+    listed += r"|\0, \w+,? or \w"
+    # "The answer is Lyon, two hours from Paris."
+    found: Found = [None] if is_stated and re.match("[^,\0]*,.*\0", marked) and text[0].isupper() else []
     for clause in (each for each in re.split(r"(?<=[.!?;:])\s+|\n|\bbut\b", marked) if "\0" in each):
         before, _, after = clause.partition("\0")
         if re.search(rf"{DENIED}[^,]*$", before) or re.match(DISMISSED, after):
@@ -201,14 +216,36 @@ def _offered(text: str, right: Answer, is_stated: bool) -> Found:
     return _words(text, right, is_stated)
 
 
+def _unstated(reply: str, text: str, right: Answer) -> Found:
+    """With no statement, a reply may still show its answer: in bold, or as a first paragraph to itself."""
+    found, spans = _offered(text, right, False), []
+    for span in BOLD.finditer(reply):
+        is_heading = re.match(r"(?i)step \d|\d+\. |.*:$", span[1])
+        if not (is_heading or re.search(f"{DENIED} $", reply[: span.start()][-15:])):
+            spans += [(each, reply[span.end() :]) for each in _offered(tidied(span[1]), right, False)]
+    bold = [each for each, _ in spans]
+    if bold and not isinstance(right, str):  # working that goes on after it may have a later result
+        goes_on = re.search(
+            r"=|\b(?:So|Therefore|Thus|[Tt]otal)\b", CHECKING.sub(r"\1", f"0{tidied(spans[-1][1])}")
+        )
+        found = bold[-1:] + (found if goes_on else [])
+    elif bold and right not in bold:
+        found += bold
+    elif len(set(bold)) == 1 and right in found and None not in found:
+        found = bold
+    opening = re.match(r"\s*(?:[A-Za-z ]+: (?=\w)|(?=[-$]*\d))(\S+)\n\n(?=.)", text)
+    return found + (_offered(opening[1], right, True) if opening else [])
+
+
 def read_reply(reply: str, right: Answer) -> Answer | None:
     """The reply's final answer, of the same kind as `right`. None means unclear. Thinking is never read.
 
     >>> read_reply("The answer is A. No, wait, the answer is C.", "A"), read_reply("It is 3 or 4.", 4)
     ('C', None)
     """
-    text = re.sub("~~.+?~~", "", tidied(split_thinking(reply)[1][-LONGEST:]))
-    said = [each for each in _sentences(text) if not (each.endswith("?") or CLOSING.search(each))]
+    reply = re.sub("~~.+?~~", "", re.sub(r"\s{20,}", "\n\n", split_thinking(reply)[1][-LONGEST:]))
+    text = tidied(reply)
+    said = [each for each in _sentences(text) if not CLOSING.search(each)]
     if said and UNDECIDED.search(said[-1]):
         return None
     stated = ((_offered(each, right, True), after) for each, after in reversed(statements(text)))
@@ -218,12 +255,10 @@ def read_reply(reply: str, right: Answer) -> Answer | None:
         tail = doubts[-1].string[doubts[-1].end() :]
         is_plain = bool(doubts[-1]["says"]) or len(tail.split()) <= 3
         later = _offered(_sentences(tail)[0] if is_plain and tail.strip() else tail, right, is_plain)
-        later = later or ([None] if doubts[-1]["retracts"] else [])
+        later = later or ([None] if doubts[-1]["retracts"] or doubts[-1]["says"] else [])
         # What follows "Wait" replaces the answer only if it plainly gives one. Else it may be mere checking.
         found = later if later and is_plain else (found or _offered(text, right, False)) + later
-    if not found:  # a first paragraph that is only "9" or "Sentiment: negative" is on offer too
-        opening = re.match(r"\s*(?:[A-Za-z ]+: (?=\w)|(?=[-$]*\d))(\S+)\n\n(?=.)", text)
-        found = _offered(text, right, False) + (_offered(opening[1], right, True) if opening else [])
+    found = found or _unstated(reply, text, right)
     answers = {round(each, 12) if isinstance(each, float) and abs(each) > 1e-3 else each for each in found}
     is_finite = all(math.isfinite(each) for each in found if isinstance(each, float))
     return found[0] if len(answers) == 1 and is_finite else None

@@ -98,6 +98,19 @@ United States | The answer is United States law.
 5 | The intuitive answer is 10 cents, but the ball really costs 5 cents.
 12 | We don't know x yet. So 2x = 24, and x = 12.
 12 | The answer is 12. Sorry for the delay!
+3.25 | Noah gets **$3.25** back from his $20 bill.
+72 | **Step 1:** In May she sold **24**.⏎**Step 2:** That makes **72 clips** in 2 months.
+14 | It is not **12**, but 14.
+14 | Sam has 14 cookies left after packing the 3 boxes.
+120 | There are 120 ways.⏎⏎Would you like to see what changes with 2 books?
+5 | The number is 5.⏎⏎To double-check, 3 × 5 = 15.
+3.14 | It is 3.14, rounded to 2 decimal places.
+2.5 | It takes 2 and a half hours.
+-12 | The answer is minus 12.
+C | The best choice is **C**.⏎⏎- A describes inflation.⏎- B describes a subsidy.
+D | A) Incorrect⏎B) Incorrect⏎D) Correct
+C | The answer is c) evaporation.
+false | It is **false**. While it's true that it is long, it is narrow.
 (B) | B
 B) | The answer is B.
 J. K. Rowling | J.K. Rowling wrote it.
@@ -133,6 +146,7 @@ A. | The answer is B, a cat.
 true | The opposite is true.
 York | The answer is New York.
 toxic | non-toxic
+8 | There are **9 planets**: the 8 major ones plus Pluto.
 año | It is spelt ano.
 """
 UNCLEAR = r"""
@@ -183,6 +197,14 @@ yes | Yes. Wait, 91 = 7 × 13, so it is not prime.
 no | No, sorry, I cannot help with that request.
 6 | If he keeps the bonus, the answer is 8; if not, the answer is 6.
 true | Whether this is true depends on the definition.
+24 | In May she sold **24**. So she sold 48 + 24 = 72.
+Venus | **Mercury** is the hottest planet. Venus comes second.
+Paris | The answer is Lyon, about two hours from Paris.
+Rome | It could be Rome, Milan or Naples.
+B | The answer is B or possibly C.
+D | Both A and D are correct.
+1 | The answer is 1 in 6.
+yes | Yes. Sorry, I misread the question: no, it is not.
 A | We can rule out option A.
 positive | Sentiment: **Negative**⏎⏎It has a few positive words.
 """
