@@ -136,7 +136,9 @@ class _Merge:
     def answered_elsewhere(self, outdated: set[int]) -> set[int]:
         """The answer cells that they have deleted, and whose empty function would overwrite their own."""
         code = [c for n, c in enumerate(self.theirs) if c["cell_type"] == "code" and n not in outdated]
-        defined = {name for cell in code for each in split(text_of(cell))[1] for name in each.binds}
+        statements = [each for cell in code for each in split(text_of(cell))[1]]
+        defined = {name for each in statements for name in each.binds}
+        defined |= set(self.base) if any(each.loads_own_code for each in statements) else set()
         unclaimed = (slot for slot in self.answers if slot not in self.slots.values())
         return {slot for slot in unclaimed if _name(self.new[slot]) in defined}
 

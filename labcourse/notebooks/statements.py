@@ -7,6 +7,7 @@ on, and to notice when one of those could not be run.
 import ast
 import re
 import symtable
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -78,6 +79,18 @@ class Statement:
             or (isinstance(each, ast.Raise) and ast.unparse(each).startswith("raise NotImplementedError"))
             for each in self.node.body
         )
+
+    @property
+    def magic(self) -> str:
+        """The name of the magic that it is, such as "run" or "writefile"; or ""."""
+        return "".join(re.findall(r"\Aget_ipython\(\)\.run_\w+_magic\('(\w+)'", self.source))
+
+    @property
+    def loads_own_code(self) -> bool:
+        """Whether it takes every name from a file of the student's, which may then hold any answer."""
+        star = re.fullmatch(r"from (\w+)\S* import \*.*", self.source)
+        libraries = {*sys.stdlib_module_names, "numpy", "torch", "matplotlib", "pylab", "lablib"}
+        return self.magic == "run" or bool(star and star[1] not in libraries)
 
     @property
     def is_instant(self) -> bool:

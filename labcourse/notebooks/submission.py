@@ -19,6 +19,11 @@ NOTEBOOK_MB = 50
 # Limits on the `.py` files that are put beside a notebook.
 HELPER_BYTES = 1_000_000
 MOST_HELPERS = 200
+FILE_MAGICS = (
+    "writefile",
+    "file",
+    "run",
+)  # any other bare expression, such as a print, is no part of the work
 # As in `lablib.check("top_p_filter", top_p)`.
 CHECKS_ANOTHER = re.compile(r"""lablib\.check\(\s*["'](\w+)["'],\s*(?!\1\b)\S""")
 
@@ -68,7 +73,10 @@ def _cell(cell: dict[str, Any]) -> Cell:
 def _may_answer(statement: Statement, names: set[str]) -> bool:
     is_star = isinstance(statement.node, ast.ImportFrom) and statement.node.names[0].name == "*"
     is_offer = "lablib" in statement.reads and CHECKS_ANOTHER.search(statement.source)
-    return bool(statement.binds & names or is_star or is_offer) and not statement.is_stub
+    return (
+        bool(statement.binds & names or is_star or is_offer or statement.loads_own_code)
+        and not statement.is_stub
+    )
 
 
 class Notebook:
@@ -113,7 +121,7 @@ class Notebook:
         written = {each: [cell.source for cell in self.written(lesson, each)] for each in lesson.written}
         has_code = any(_may_answer(each, names) for each in own) or any(map(self.in_prose, names))
         has_text = any(cells and not (each.is_task and names) for each, cells in written.items())
-        code = [each.key for each in own if not isinstance(each.node, ast.Expr)]
+        code = [each.key for each in own if not isinstance(each.node, ast.Expr) or each.magic in FILE_MAGICS]
         return files.digest(sum(written.values(), code)) if has_code or has_text else ""
 
     def lacks(self, exercise: str) -> bool:

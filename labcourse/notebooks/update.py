@@ -105,7 +105,7 @@ def _renew(each: Stale, backups: Path) -> str:
     for name in merged.restarted:
         lines.append(f"  The starting code of {name} has changed. Yours is kept: read its statement again.")
     for name in merged.elsewhere:
-        lines.append(f"  You define {name} in another cell, so its empty one was not put back.")
+        lines.append(f"  You define {name} in another cell or a file, so its empty one was not put back.")
     for start in merged.clashes:
         lines.append(f"  You had edited {start!r}, which the lesson changed or dropped. Yours is kept too.")
     if had_old_import:

@@ -1,7 +1,8 @@
 """Marks one notebook: follows a worker through it, and decides every verdict in this process.
 
-The worker offers a function at each check of it, and again at the end. Each offer gets the visible test. Only
-when all of those are over do the hidden tests begin, so the worker has nothing left to leak them into.
+The worker offers a function at each check of it, before it is replaced, and at the end. Each offer gets the
+visible test. Only when all of those are over do the hidden tests begin, so the worker has nothing left to
+leak them into.
 A hang or a crash ends the worker, and a new one runs the notebook again without whatever caused it.
 """
 
@@ -208,6 +209,8 @@ class Judging:
             skipped = about["skipped"] or (about["other_skipped"] if "NameError" in verdict.mistake else [])
             # A later cell may have given a model's name to something else, and so hidden the cause.
             version.doubt = next((each.doubt for each in alike if each.doubt and not each.passes), "")
+            for builtin in about["hidden"]:
+                version.doubt = f"uses `{cut(builtin, 60)}`, to which a cell has given another meaning"
             if skipped:
                 version.doubt = f"needs a line that marking could not run: {cut(skipped[0], 250)}"
             if peer.lacked:

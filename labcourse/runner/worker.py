@@ -5,6 +5,7 @@ All of this shares a process with the student's code, so the judge trusts none o
 
 import ast
 import asyncio
+import builtins
 import difflib
 import inspect
 import os
@@ -163,6 +164,7 @@ class Run:
             if not (skipped or self._last_verdict(name, self._current(name)) is not None):
                 self.meet({name: self._current(name)})
             return
+        self._offer_before_rebinding(statement)
         count, missing = Inert.uses, ""
         try:
             if statement.node and not skipped:
@@ -181,6 +183,14 @@ class Run:
         if os.getpid() != self.pid:  # the line forked, and only one process may go on
             os._exit(0)
         self.history.append(Event(statement, is_given, error, skipped, Inert.uses > count, missing))
+
+    def _offer_before_rebinding(self, statement: Statement) -> None:
+        """A student may have run their own version, and not the stub or the older try below it."""
+        for name in sorted(statement.binds.intersection(self.job["exercises"])):
+            last = next((each for each in reversed(self.history) if name in each.statement.binds), None)
+            is_theirs = last and not (last.is_given or last.statement.is_stub)
+            if is_theirs and self.offered.get(name, ABSENT) is not self._current(name):
+                self.meet({name: self._current(name)})
 
     def meet(self, answers: dict[str, Any]) -> bool:
         """Offer these answers to the judge, for as many tests as it likes. Returns whether they passed."""
@@ -219,6 +229,7 @@ class Run:
             if "torch" in sys.modules:
                 sys.modules["torch"].set_num_threads(1)  # more would hang in a forked process
                 sys.modules["torch"].set_default_dtype(sys.modules["torch"].float32)
+                sys.modules["torch"].set_default_device(None)
             peer = _Answering(self.channel, self.namespace, self.job["classes"], answer)
             self.channel.send(**about, **({} if answer is ABSENT else {"answer": Codec(peer).encode(answer)}))
             with self.shell.builtin_trap:
@@ -250,7 +261,11 @@ class Run:
         similar = [each for each in spare if each in name or name in each]
         similar += difflib.get_close_matches(name, spare) + [each for each in spare if each not in used]
         code = dict.fromkeys(e.statement.source for e in events if not (e.is_given or e.statement.is_stub))
+        hidden = vars(builtins).keys() & self.namespace.keys() - self.shell.user_ns_hidden.keys()
         return {
+            "hidden": sorted(hidden.intersection(read for event in events for read in event.statement.reads))[
+                :1
+            ],
             "drew": any(event.drew for event in events if not event.is_given),
             "code": cut("\n\n".join(code), CODE_CHARS),
             "error": last.error,

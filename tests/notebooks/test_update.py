@@ -232,6 +232,19 @@ def test_the_notebook_still_gives_the_learners_own_functions(habit):
     assert namespace["root"](9) == 3 and merged.elsewhere == ([] if "moved" in habit else ["root"])
 
 
+@pytest.mark.parametrize(
+    ("line", "is_kept_out"),
+    [("from mine import *", True), ("%run -i mine.py", True), ("from math import *", False)],
+)
+def test_a_stub_does_not_come_back_over_an_answer_from_a_file(line, is_kept_out):
+    source = lesson()
+    first = release.make(source, toy.NAME)
+    theirs = copy.deepcopy(first)
+    theirs.cells = [nbformat.v4.new_code_cell(line) if cell.id == "root" else cell for cell in theirs.cells]
+    merged = updated(theirs, first, source)
+    assert any(text.startswith("def root") for text in texts({"cells": merged.cells})) != is_kept_out
+
+
 def test_written_answers_with_no_ids_stay_under_their_reworded_questions():
     source = lesson()
     for name in "ab":
