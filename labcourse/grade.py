@@ -83,15 +83,16 @@ def _validate(options: Options) -> None:
         require(not taken, f"{out} holds {taken}, which marking would overwrite. Choose another --out.")
 
 
-def _require_a_name(ledger: Facts, download: Path, new: Sequence[HandIn]) -> None:
+def _require_a_name(ledger: Facts, offered: Sequence[HandIn], is_new: bool) -> None:
     """One student's own work goes by its file's or folder's name, which another may have chosen too."""
-    label = download.stem
-    is_used = all(any(h.sender.label == label for h in each) for each in (new, ledger.hand_ins))
-    is_known = not ledger.people or roster.Index(ledger.people).find((label,), label, False)[0]
-    require(
-        is_known or not is_used,
-        f"Other work has come as {label}. Name this one for its student, as STUDENT.ipynb.",
-    )
+    senders = {each.sender for each in offered}
+    if is_new and len(senders) == 1 and ledger.people:
+        [sender] = senders
+        is_used = not sender.layout and any(each.sender == sender for each in ledger.hand_ins)
+        is_known = roster.Index(ledger.people).find((sender.label,), sender.label, False)[0]
+        require(
+            is_known or not is_used, f"Other work has come as {sender.label}. Name this one for its student."
+        )
 
 
 def _read(course: Course, options: Options, found: list[File], sources: dict[str, Path]) -> list[HandIn]:
@@ -109,7 +110,7 @@ def _read(course: Course, options: Options, found: list[File], sources: dict[str
     chosen = folders.choose(lessons, options.lessons) if options.lessons else []
     offered = intake.read(course, owned, lessons, chosen)
     facts = Facts(hand_ins=intake.worth_keeping(offered, f"{course.entries + 1}: {options.download.name!a}"))
-    _require_a_name(ledger, options.download, facts.without(ledger).hand_ins)
+    _require_a_name(ledger, offered, bool(facts.without(ledger).hand_ins))
     facts.senders = {each.digest + each.name: each.sender.label for each in facts.hand_ins if layout}
     facts.settings = {"layout": layout} if layout == "canvas" else {}
     course.add(facts)
@@ -143,7 +144,7 @@ def _choose(course: Course, options: Options, chosen: list[str]) -> Work:
         return {
             course.outcome_path(case.key, attempt): (case.key, attempt)
             for case in cases
-            for attempt in case.contenders
+            for attempt in case.to_run
             for outcome in [course.outcome(case, attempt)]
             if isinstance(outcome, str) or (may_retry and outcome.needs_more_than(options.timeout))
         }

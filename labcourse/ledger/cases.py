@@ -12,6 +12,7 @@ from labcourse.ledger import facts, roster
 from labcourse.ledger.facts import Claim, Decision, Facts, GivenTime, HandIn, RowKey, safe_id
 from labcourse.ledger.lateness import NO_TIME, Lateness, Penalty, shown, span
 from labcourse.lms import times
+from labcourse.lms.owners import plain_name
 from labcourse.notebooks.submission import MOST_HELPERS
 
 Kind = TypeVar("Kind", bound=Decision)
@@ -44,6 +45,7 @@ class Case:
     doubt: str = ""  # about whose it is
     others_have_times: bool = False
     is_expected: bool = False
+    tickets: set[str] = field(default_factory=set)  # theirs in Moodle's worksheets for this lesson
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [each for each in self.decisions if isinstance(each, kind)]
@@ -118,32 +120,35 @@ class Case:
         last = max(map(rank, self.attempts), default=())
         return [each for each in self.in_play if each.kind == "damaged" and rank(each) >= last]
 
+    @cached_property
+    def attachments(self) -> list[HandIn]:
+        """Earlier files that may have come with the first contender: Canvas numbers both alike."""
+        if not (self.contenders and self.contenders[0].sender.layout == "canvas"):
+            return []
+        first = self.contenders[0]
+        earlier = [
+            each for each in self.attempts if each not in self.contenders and each.moment == first.moment
+        ]
+        return [each for each in earlier if plain_name(each.inside[-1]) != plain_name(first.inside[-1])]
+
+    @property
+    def to_run(self) -> list[HandIn]:
+        return self.contenders + self.attachments
+
     @property
     def passed_over(self) -> list[HandIn]:
-        """Later attempts that hold nothing to mark, such as a PDF or the wrong lesson."""
+        """Later attempts that hold nothing to mark, such as a PDF. nbgrader keeps no attempt but the last."""
         last = max(map(rank, self.attempts), default=())
         marked = {each.moment for each in self.hand_ins if each.kind != "other"}
-        return [
-            each for each in self.in_play if each.order and rank(each) > last and each.moment not in marked
-        ]
+        placed = [h for h in self.in_play if h.sender.is_called_late or (h.order and not h.sender.receipts)]
+        return [each for each in placed if rank(each) > last and each.moment not in marked]
 
     @property
-    def not_downloaded(self) -> str:
-        """The time of a submission that Moodle's worksheet lists, and that no download has brought."""
-        tickets = {each.sender.ids[0] for each in self.sent if each.sender.layout == "moodle"}
+    def not_downloaded(self) -> list[str]:
+        """The time of each submission that Moodle's worksheet lists, and that no download has brought."""
+        tickets = self.tickets | {each.sender.ids[0] for each in self.sent if each.sender.layout == "moodle"}
         listed = [self.ledger.stamps[each].time for each in sorted(tickets & self.ledger.stamps.keys())]
-        return next((each for each in listed if times.read(each)[0] not in [h.time for h in self.sent]), "")
-
-    @property
-    def total(self) -> facts.Total | None:
-        """The last total or excusal. When an excusal is taken back, the total before it stands again."""
-        standing: list[facts.Total] = []
-        for each in self.all(facts.Total):
-            if each.score is None and standing and standing[-1].score == "excused":
-                standing = [earlier for earlier in standing if earlier.score != "excused"]
-            else:
-                standing.append(each)
-        return standing[-1] if standing and standing[-1].score is not None else None
+        return [each for each in listed if times.read(each)[0] not in [h.time for h in self.sent]]
 
     @cached_property
     def due(self) -> datetime | None:
@@ -188,6 +193,9 @@ class Case:
                 penalty = min(max(asked or 0, 0), score)
             elif not all(map(self.is_late, self.contenders)):
                 review = "it is late, and replaces work that was on time; set a penalty, or --accept it"
+            stamp = self.ledger.stamps.get("".join(source.sender.ids))
+            if stamp and stamp.is_extended and not self.all(facts.Extension):
+                review = "the worksheet says that they have an extension; give it with --extend"
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"
             reason += f", {shown(due, self.ledger.zone)}"
@@ -235,6 +243,11 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     for lesson in tickets.keys() - {""}:
         for student in _expected(ledger, tickets[lesson]):
             case(student, lesson).is_expected = True
+        listed = {
+            each for sheet in ledger.worksheets if tickets[lesson].intersection(sheet) for each in sheet
+        }
+        for ticket in listed - tickets[lesson]:
+            case(ledger.matches[ticket], lesson).tickets.add(ticket)
     by_label = {label: whose for (label, _), whose in sorted(placed.items()) if label not in ledger.people}
     for decision in ledger.decisions:
         student, _ = placed.get(Claim(decision.who, decision.lesson)) or by_label.get(decision.who, ("", ""))

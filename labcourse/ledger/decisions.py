@@ -144,15 +144,12 @@ def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
         require(not student or question in lesson.digests(), f"{name} has no exercise {question!r}.")
         (row, who), question = find(student or text), question if student else ""
         said = f"{row.who}, {question or name}: {f'set to {typed}' if typed else 'no longer set'} by hand."
-        said += (
-            " Your total still counts, until an empty --mark takes it back." if question and row.total else ""
-        )
         record(said, *_marks(row, who, lesson, question, typed, rulings.comment))
     for row, who in map(find, rulings.excused):
         excusal = facts.Total(who, name, row.case.seen, "excused", rulings.comment)
         record(f"{row.who} is excused from {name}.", excusal)
     for row, who in map(find, rulings.accepted):
-        require(row.case.sent, f"{row.who} has no such work to accept. Check --lesson.")
+        require(row.case.sent or row.flags, f"{row.who} has no such work to accept. Check --lesson.")
         flags = {flag: text for flag, text in row.flags.items() if not flag.startswith(NOT_ACCEPTABLE)}
         require(flags or not row.flags, f"{row.who} has no mark to accept: {row.review}.")
         said = f"{row.who}, accepted: {'; '.join(flags.values()) or 'it had no flag'}."

@@ -80,7 +80,7 @@ def with_name(student: str, name: str) -> str:
 
 def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
     """This table as the roster, and what it changes. One who is no longer on it keeps their marks."""
-    before, index, new = ledger.people, Index(ledger.people), Facts(stamps=table.stamps())
+    before, index, new = ledger.people, Index(ledger.people), Facts(stamps=table.stamps(ledger.stamps))
     listed = dict(table.people())
     require(listed, f"{table.name} lists no students.")
     if not any(row.ids or row.name for row in listed.values()):
@@ -104,6 +104,7 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         ids = tuple(dict.fromkeys((*row.ids, *(before[student].ids if student in before else [student]))))
         new.people[student] = Person(ids, row.first, row.last)
         new.matches |= {ticket: student} if ticket else {}
+    new.worksheets = [tuple(new.matches)] if new.matches else []
     new.has_left = {student: student not in new.people for student in before}
     new.settings["roster_kind"] = table.kind.name
     present = {student for student in before if not ledger.has_left.get(student)}
@@ -131,7 +132,11 @@ def place(ledger: Facts, hand_ins: Collection[HandIn]) -> dict[Claim, tuple[str,
     anonymous = {ticket for tickets in ledger.anonymous for ticket in tickets}
 
     def whose(sender: Sender, may_follow: bool = True) -> tuple[list[str], bool]:
-        for student in (ledger.matches[key] for key in (sender.label, *sender.ids) if key in ledger.matches):
+        # Moodle numbers a team's folder as it does a student's, so the name must bear a ticket out.
+        names = [ledger.people.get(ledger.matches.get(each, ""), Person(())).name for each in sender.ids]
+        is_team = " " in sender.name and any(name and not _share_a_word(sender.name, name) for name in names)
+        keys = [sender.label] if is_team else [sender.label, *sender.ids]
+        for student in (ledger.matches[key] for key in keys if key in ledger.matches):
             is_a_label = may_follow and student in senders and student not in ledger.people
             found = whose(senders[student], False)[0] if is_a_label else []
             return found if len(found) == 1 else [student or sender.label], True

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from labcourse import files
 from labcourse.jobs import Verdict
-from labcourse.ledger import facts
-from labcourse.ledger.cases import GIVE_TIME, Case, rank
+from labcourse.ledger import facts, totals
+from labcourse.ledger.cases import Case, rank
 from labcourse.ledger.facts import Basis, Comment, HandIn, HandMark, RowKey, Total, safe_id
 from labcourse.ledger.lateness import Lateness
 from labcourse.ledger.outcomes import Outcome
@@ -225,35 +225,6 @@ def _several(case: Case) -> str:
     )
 
 
-def _attached(row: Row) -> str:
-    """A flag, where an earlier file may be a second attachment. Canvas numbers those as it does attempts."""
-    ours = row.attempt
-    if not ours or ours.sender.layout != "canvas" or row.raw_score == row.max_score:
-        return ""
-    earlier = [h for h in row.case.attempts if h not in row.case.contenders and h.moment == ours.moment]
-    others = [
-        h.name
-        for h in earlier
-        if h.work != ours.work and plain_name(h.inside[-1]) != plain_name(ours.inside[-1])
-    ]
-    return f"{others[-1]} has another name, and may be the one that they meant; {REPLACE}" if others else ""
-
-
-def _lateness_of(total: Total, score: float, row: Row) -> Lateness:
-    """A total has the time of the work that it was given for, and not of any that came afterwards."""
-    case = row.case
-    seen = [
-        each for each in (*case.in_play, *case.attempts, row.attempt) if each and each.digest in total.seen
-    ]
-    late = case.lateness(seen[-1], score) if seen else Lateness()
-    in_time = [h.name for h in seen if h.order and h.kind not in ("blank", "helper") and not case.is_late(h)]
-    if late.penalty and in_time:
-        return replace(
-            late, review=f"your total is charged as late, though {in_time[-1]} was not; {GIVE_TIME}"
-        )
-    return late
-
-
 def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
     most, damage = lesson.points if lesson else None, joined(*_problems(case.damaged))
     if not case.sent:
@@ -266,22 +237,25 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
         note = damage or joined(*_problems(case.in_play))
         return Row(case, "unreadable", most, note, {"unmarked": note})
     rows = []
-    for attempt in case.contenders:
+    for attempt in case.to_run:
         outcome = outcomes(case, attempt)
         if isinstance(outcome, str):
             return Row(case, "error", most, flags={"error": outcome})
         rows.append(_marked(case, lesson, attempt, outcome))
-    row, last = _best(case, rows), case.attempts[-1]
+    row, last = _best(case, rows[: len(case.contenders)]), case.attempts[-1]
     # A file that was sent in time to replace this one leaves no mark, until a person says that this counts.
     replacing = [h for h in case.damaged if rank(h) > rank(last) and (h.order or h.inside == last.inside)]
     if not all(map(case.is_late, replacing)) and "damage" not in case.accepted:
         note = joined(damage, f"an earlier attempt has {row.score:g}")
         return Row(case, "unreadable", most, note, {"damage": f"{note}, which --accept would let count"})
     row.explanation, row.flags["damage"] = joined(row.explanation, damage), damage
-    row.flags["later"] = joined(
-        *(f"a later attempt was not marked, {each}" for each in _problems(case.passed_over))
-    )
-    row.flags["attached"] = _attached(row)
+    if row.score != most:
+        row.flags["later"] = joined(*(f"a later attempt, {each}" for each in _problems(case.passed_over)))
+    for attempt, other in zip(case.attachments, rows[len(case.contenders) :], strict=True):
+        if (other.score or 0) > (row.score or 0):
+            row.flags["attached"] = (
+                f"{attempt.name} earns more, and may be the one that they meant; {REPLACE}"
+            )
     row.raw_score = row.raw_score if row.status == "graded" else None
     return row
 
@@ -289,23 +263,18 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
 def row_of(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
     """A person's decision holds for the hand-ins that they had seen."""
     row = _from_work(case, lesson, outcomes)
-    total = case.total
+    total = totals.standing(case)
     if total:
-        flags = {} if case.was_seen_by(total) else {"total": "more work came after your total or excusal"}
         if isinstance(total.score, float | int):
-            if total.out_of not in (None, row.max_score):
-                flags["out of"] = (
-                    f"your total was out of {total.out_of:g}, and the lesson no longer is; set it again"
-                )
-            row = replace(
-                row, status="graded", raw_score=total.score, late=_lateness_of(total, total.score, row)
-            )
+            late = totals.lateness(case, total, total.score, row.attempt)
+            row = replace(row, status="graded", raw_score=total.score, late=late)
         else:
             row = replace(row, status="excused", raw_score=None, late=Lateness())
-        row = replace(row, explanation="", flags=flags, total=total)
+        row = replace(row, explanation="", flags=totals.flags(case, total, row.max_score), total=total)
     flags = {"whose": case.doubt, **row.flags, "several": _several(case), "late": row.late.review}
-    for time in filter(None, [case.not_downloaded]):
-        flags[f"sent {time}"] = f"the worksheet has a submission of {time}; download it, or --accept this one"
+    for time in case.not_downloaded if case.sent or not total else ():
+        advice = "download it, or --accept this row, after --handed-in if that is this work's time"
+        flags[f"sent {time}"] = f"the worksheet has a submission of {time}; {advice}"
     row.flags = {name: text for name, text in flags.items() if text and name not in case.accepted}
     return row
 

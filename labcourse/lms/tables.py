@@ -1,11 +1,12 @@
 """An LMS's gradebook file, or a plain list of students. A new LMS is one more entry in KINDS."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from labcourse.lms import times
 from lablib.errors import require
 from lablib.spreadsheet import Sheet
 
@@ -69,6 +70,7 @@ class Stamp(NamedTuple):
 
     time: str
     is_late: bool
+    is_extended: bool = False
 
 
 class Table(Sheet):
@@ -116,13 +118,18 @@ class Table(Sheet):
         match = TICKET.fullmatch(self.cell(self.rows[place], "identifier"))
         return f"Participant {match[2]}" if match and "grade" in self.keys else ""
 
-    def stamps(self) -> dict[str, Stamp]:
+    def stamps(self, known: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        """By ticket, less any that is older than the one `known`."""
         found = {}
         for place, row in self.filled.items():
             time, status = self.cell(row, "last modified (submission)").strip("-"), self.cell(row, "status")
             is_late = bool(re.search(r"\b(late|spät)\b", status))
-            if self.ticket(place) and (time or is_late):
-                found[self.ticket(place)] = Stamp(time or status, is_late)
+            order, before = times.read(time)[1], known.get(self.ticket(place))
+            is_older = order and before and order < times.read(before.time)[1]
+            if self.ticket(place) and (time or is_late) and not is_older:
+                found[self.ticket(place)] = Stamp(
+                    time or status, is_late, bool(re.search("Extension|Verläng", status))
+                )
         return found
 
     def people(self) -> Iterator[tuple[int, Person]]:

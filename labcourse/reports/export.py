@@ -12,7 +12,7 @@ from pathlib import Path
 from labcourse import files
 from labcourse.ledger import intake, roster
 from labcourse.ledger.course import Course, opened
-from labcourse.ledger.facts import Extension, Facts, safe_id
+from labcourse.ledger.facts import Facts, safe_id
 from labcourse.ledger.rows import Row
 from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
 from labcourse.notebooks import folders
@@ -93,12 +93,10 @@ def _held(row: Row, options: Options, old: str, table: Table, cells: list[str]) 
     if row.status == "missing":
         if table.cell(cells, "last modified (submission)").strip("-"):
             return "submitted by this file, but in no download"
-        if row.case.all(Extension) and (row.case.due or datetime.min) > datetime.now(UTC).replace(
-            tzinfo=None
-        ):
-            return "their extension is still running"
+        if row.case.due and row.case.due > datetime.now(UTC).replace(tzinfo=None):
+            return "not due yet"
         is_empty = old == "-" or not old.strip("0.,")
-        return "" if options.zero_missing and is_empty and not row.note else "missing"
+        return "" if options.zero_missing and is_empty and not (row.note or row.flags) else "missing"
     can_be_sent = row.status == "graded" or (row.status == "excused" and table.kind.name == "canvas")
     return row.status if not can_be_sent else "review" if row.flags else ""
 
@@ -181,7 +179,7 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
     require((out / "records").is_dir(), f"{out} is not a marks folder.")
     with opened(out) as course:
         table = Table(path) if path else None
-        course.add(Facts(stamps=table.stamps() if table else {}))  # a worksheet may say that work was late
+        course.add(Facts(stamps=table.stamps(course.ledger.stamps) if table else {}))  # it may show late work
         course.add(Facts(hand_ins=list(intake.stamped(course.ledger))))
         rows, lessons = course.rows(), defaultdict(list)
         for row in (row for row in rows.values() if row.lesson):

@@ -61,8 +61,22 @@ STORIES = {
         "--layout canvas",
         [{"s_11_500_final.ipynb": RIGHT, CANVAS: HALF}],
         "2",
-        "final.ipynb has another name",
+        "final.ipynb earns more",
     ),
+    "a resubmission under another name": (
+        "--layout canvas",
+        [{"s_11_500_draft.ipynb": toy.worked(root="def root(x):\n    return x")}, {CANVAS: HALF}],
+        "2",
+        "",
+    ),
+    "a late link": (PENALTY, [{CANVAS: HALF}, {"s_LATE_11_link.html": b""}], "2", "link.html"),
+    "a picture after full marks": (
+        PENALTY,
+        [{attempt("s", 1): RIGHT}, {attempt("s", 2, "a.png"): b"%"}],
+        "3",
+        "",
+    ),
+    "the course's own glossary": ("", [{"s/a.ipynb": RIGHT, "t/glossary.md": b"#"}], "3", ""),
     "the better attachment is last": (
         "--layout canvas",
         [{"s_11_500_draft.ipynb": HALF, CANVAS: RIGHT}],
@@ -212,10 +226,13 @@ def test_a_whole_class_under_the_wrong_lesson_is_refused(send, tmp_path):
 
 def test_a_match_does_not_take_the_next_file_of_that_name(lablib, results, tmp_path):
     (tmp_path / "class.csv").write_text("id\nann\nbo\n")
-    toy.write_files(tmp_path, {"1/lab.ipynb": HALF, "2/lab.ipynb": RIGHT, "2/bo.ipynb": RIGHT})
+    toy.write_files(
+        tmp_path, {"1/lab.ipynb": HALF, "2/lab.ipynb": RIGHT, "3/lab.ipynb": RIGHT, "2/bo.ipynb": RIGHT}
+    )
     lablib("grade 1/lab.ipynb --out marks --solutions private --roster class.csv --match lab=ann")
-    with pytest.raises(BadInput, match="Name this one for its student"):
-        lablib("grade 2/lab.ipynb --out marks")
+    for download in "2/lab.ipynb", "3":
+        with pytest.raises(BadInput, match="Name this one for its student"):
+            lablib(f"grade {download} --out marks")
     for file in "1/lab", "2/bo":
         lablib(f"grade {file}.ipynb --out marks")
     assert results("score") == {("ann", "01"): ("2",), ("bo", "01"): ("3",)}
@@ -241,6 +258,15 @@ def test_nbgraders_folders_say_which_assignment_a_file_is_for(send, results, tmp
     contents = {"a/01_toy/x.ipynb": RIGHT, "a/01_toy/timestamp.txt": time}
     send(contents | {"b/03_cubes/x.ipynb": cubes(), "b/03_cubes/timestamp.txt": time}, "--lesson 03")
     assert results("score") == {("b", "03"): ("4",)}
+
+
+def test_another_assignments_folder_is_no_later_attempt(send, results, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    contents = {"a/lab1/x.ipynb": HALF, "a/lab3/x.ipynb": cubes()}
+    send(
+        contents | {f"a/lab{n}/timestamp.txt": b"2026-10-0%d 12:00:00 UTC" % n for n in (1, 3)}, "--lesson 01"
+    )
+    assert results("score", "review") == {("a", "01"): ("2", "")}
 
 
 def test_a_stated_layout_parts_students_who_were_taken_for_one(send, lablib, results):

@@ -45,9 +45,17 @@ def test_a_total_keeps_the_time_of_the_work_that_it_was_for(send, lablib, result
     assert results("score", "review") == {("s", "01"): ("2.5", "")}
 
 
+def test_a_total_that_may_be_for_a_late_pdf_is_not_free_in_silence(send, lablib, results):
+    send({attempt("s", 1): HALF, attempt("s", 5, "lab.pdf"): b"%"}, f"{PENALTY} --mark s=3")
+    assert "may be for Lab" in results("review")["s", "01"][0]
+    lablib("grade --out marks --lesson 01 --handed-in s=2026-10-05T12:00")
+    assert results("score", "review") == {("s", "01"): ("2.1", "")}
+
+
 def test_one_decision_undoes_no_other(send, lablib, results, page):
     send({"s/a.ipynb": HALF}, "--lesson 01 --mark s=1 --comment Kept")
-    assert "total still counts" in lablib("grade --out marks --lesson 01 --mark s:root=0")
+    lablib("grade --out marks --lesson 01 --mark s:root=0")
+    assert "root was marked after your total" in results("review")["s", "01"][0]
     for decision in "--mark s=2.5", "--excuse s", "--mark s=":
         lablib(f"grade --out marks --lesson 01 {decision}")
     assert results("score", "review") == {("s", "01"): ("2.5", "")} and "Kept" in page(

@@ -89,8 +89,27 @@ def test_a_submission_that_only_the_worksheet_has_is_not_passed_over(send, labli
     newer = worksheet().replace("Yes,-,-", 'Yes,"Friday, 2 October 2026, 9:00 AM",-')
     assert export(newer, "--scale --zero-missing") == newer
     assert "submission of Monday, 5 October" in results("review")["a@x.test", "01"][0]
-    send({moodle("Ann Lee_501"): RIGHT})
-    assert results("score", "review")["a@x.test", "01"] == ("2.1", "")
+    lablib("grade --out marks --roster sheet.csv")  # the older worksheet clears nothing
+    assert all("the worksheet has" in review for (review,) in results("review").values())
+    assert export("id,Toy\nb@x.test,\n", "--zero-missing").endswith(",\n")
+    send({moodle("Ann Lee_501"): RIGHT}, "--lesson 01 --accept b@x.test")
+    assert list(results("score", "review").values()) == [("2.1", ""), ("", "")]
+
+
+def test_a_teams_number_is_no_students_ticket(send, results, tmp_path):
+    (tmp_path / "sheet.csv").write_text(worksheet())
+    send({moodle("Team Red_502"): RIGHT}, "--roster sheet.csv")
+    assert "matches nobody" in results("review")["Team Red_502", "01"][0]
+
+
+def test_an_extension_in_the_worksheet_is_asked_about(send, lablib, results, tmp_path):
+    (tmp_path / "sheet.csv").write_text(
+        worksheet().replace("2 days 19 hours late", "Extension granted until")
+    )
+    send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
+    assert "--extend" in results("review")["a@x.test", "01"][0]
+    lablib("grade --out marks --lesson 01 --extend a@x.test=2026-10-09T17:00")
+    assert results("score", "review")["a@x.test", "01"] == ("3", "")
 
 
 @pytest.mark.parametrize("order", ["12", "21"])
@@ -117,7 +136,7 @@ def test_no_zero_is_sent_during_an_extension_and_each_zero_is_named(send, lablib
     (tmp_path / "class.csv").write_text("id,Toy\na,\nb,\nc,\n")
     send({"a/a.ipynb": RIGHT}, f"{TERM} {DUE} --roster class.csv --extend b=2999-01-01T09:00")
     said = lablib("export marks class.csv --zero-missing")
-    assert "still running: b" in said and "nothing came: c" in said
+    assert "not due yet: b" in said and "nothing came: c" in said
     assert (tmp_path / "marks/export/filled-class.csv").read_text() == "id,Toy\na,3\nb,\nc,0\n"
 
 

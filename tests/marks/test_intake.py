@@ -202,6 +202,16 @@ def test_functions_copied_into_another_lesson_do_not_make_it_this_one(take, toy_
     assert (row.status, row.attempt.name) == ("graded", "s/a.ipynb")
 
 
+def test_code_in_a_file_that_the_notebook_writes_or_runs_is_work(lesson):
+    def work(*cells):
+        return Notebook(toy.saved(toy.worked(toy.stub("double"), toy.stub("root"), after=cells))).work(lesson)
+
+    right, wrong = (
+        work(f"%%writefile mine.py\n{each}", "%run -i mine.py") for each in (toy.DOUBLE, toy.WRONG)
+    )
+    assert right and right != wrong and work("%run -i mine.py") and not work("%time 1")
+
+
 def test_every_way_of_saving_gives_the_same_cells():
     windows = json.loads(GOOD)
     for cell in windows["cells"]:
