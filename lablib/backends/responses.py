@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -28,13 +29,13 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
     `source` is a file, a dictionary or a client's own object. `choice` picks one of several replies.
     """
     found = _read_parts(source) if isinstance(source, str | os.PathLike) else source
-    stream, name, ids = Stream(), "a saved response", set()
+    stream, name, ids = Stream(), "a saved response", Counter[str]()
     for each in found if isinstance(found, list) else [found]:
         part = each.model_dump() if hasattr(each, "model_dump") else each
         require(isinstance(part, Mapping), "This is not a chat-completions or Ollama response.")
         error = part.get("message") if part.get("object") == "error" else part.get("error")
         require(not error, f"This response holds an error: {str(error)[:300]!r}.")
-        ids |= {str(part["id"])} if part.get("id") else set()
+        ids.update([str(part["id"])] if part.get("id") else [])
         before, name = stream.finish_reason and len(stream.content), str(part.get("model") or name)
         try:
             if isinstance(part.get("choices"), list):
@@ -45,7 +46,8 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
                 stream.add_ollama({} if choice else part)
         except (ServerError, AttributeError):
             raise BadInput("This response is malformed: a field is missing, or of the wrong kind.") from None
-        is_one = len(ids) <= 1 and before in ("", len(stream.content))
+        is_new = 1 < len(ids) < ids.total()  # some servers give each chunk an id of its own
+        is_one = not is_new and before in ("", len(stream.content))
         require(is_one, "This holds several responses. Open one at a time.")
     require(stream.steps or stream.parts or stream.finish_reason, f"This holds no reply with index {choice}.")
     require(stream.steps or not stream.refusal, f"The model refused: {stream.refusal[:300]!r}.")

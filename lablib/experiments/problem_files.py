@@ -33,8 +33,11 @@ def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
 def require_choices_in(question: str, fields: Mapping[str, object]) -> None:
     """Only the question is put to the model, which could then only guess a letter."""
     listed = fields.get("choices") or fields.get("options")
-    choices = listed if isinstance(listed, list) else [fields.get(letter) for letter in "abc"]
-    is_unseen = all(choices) and any(str(each) not in question for each in choices)
+    lettered = [fields.get(letter) for letter in "abc"] if str(fields.get("answer")).isalpha() else []
+    choices = listed if isinstance(listed, list) else lettered
+    texts = [re.sub(r"^\(?\w[.)] ", "", str(each)) for each in choices if each]
+    is_unseen = len(texts) == len(choices) and any(each not in question for each in texts)
+    is_unseen = is_unseen and str(fields.get("answer")) not in texts
     require(not is_unseen, "its choices are in other fields, which no model sees. Put them in the question.")
 
 
@@ -44,8 +47,9 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
         require(sheet.keys.count(heading) == 1, f"{sheet.name} has two columns named `{heading}`.")
     column, mark = sheet.keys.index("question"), sheet.separator
     key, rows = sheet.keys.index("answer"), dict(sheet.body())
-    numbers_follow = len(rows) > 1 and all(
-        "".join(r[key + 1 : key + 2]).strip().isdigit() for r in rows.values()
+    following = ["".join(row[key + 1 : key + 2]).strip() for row in rows.values()]
+    numbers_follow = sheet.keys[key + 1 : key + 2] != ["kind"] and all(
+        each[:1].isdigit() for each in following
     )
     for place, row in rows.items():
         # Where a row leaves out its last cell, a question that was split in two still fits under the header.
@@ -60,10 +64,8 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
         )
         # So does an answer such as 1,200 or July 4, 1776, unless the next column holds numbers of its own.
         answer, after, *_ = [*row[key:], "", ""]
-        joined = (
-            re.search(rf"{re.escape(answer)},(\d{{3}}\b| \d{{4}}\b)", line) if answer[-1:].isdigit() else None
-        )
-        is_split = joined and after.startswith(joined[1].strip()) and not numbers_follow
+        joined = f"{answer}, {after}" if len(after) == 4 else f"{answer},{after}"
+        is_split = not numbers_follow and re.search(r"\d,(\d{3}| \d{4})$", joined) and joined in line
         require(
             not is_split, f"{sheet.where(place)}: the answer seems to go on after ','. Put quotes around it."
         )

@@ -58,20 +58,16 @@ def answer_in(request: Request, reply: Reply, right: Answer, extract: Extract | 
     """A finished reply's answer. `extract` finds it, in place of `read_reply`."""
     if reply.hit_limit or reply.is_refusal or (reply.thinking and not reply.text.strip()):
         return None
-
-    def read(text: str) -> Answer | None:
-        found = extract(text) if extract else text
-        if isinstance(found, str) or isinstance(right, str):
-            return read_reply(found if isinstance(found, str) else text, right)
-        is_number = found is None or hasattr(found, "__float__")
-        require(is_number, f"`extract` must give a number, a text or None, and not a {type(found).__name__}.")
-        return found
-
     # Where a server could not continue the beginning, the reply starts afresh.
     begin = "" if "begin" in reply.settings else request.begin
-    answer = read(begin + reply.text)
-    is_ours = begin and read(begin) == answer != read(reply.text)  # as the 1 of "Step 1:" would be
-    return None if is_ours else answer
+    text = begin + reply.text
+    found = extract(text) if extract else text
+    if isinstance(found, str) or isinstance(right, str):
+        found = read_reply(found if isinstance(found, str) else text, right)
+    is_answer = isinstance(found, str | None) or hasattr(found, "__float__")
+    require(is_answer, f"`extract` must give a number, a text or None, and not a {type(found).__name__}.")
+    is_ours = begin and read_reply(begin, right) == found != read_reply(reply.text, right)  # as in "Step 1:"
+    return None if is_ours else found
 
 
 def as_request(
@@ -91,7 +87,7 @@ def as_request(
     own_text = prompt[:after] + prompt[after:].replace(question, "_" * len(question)) if after else prompt
     start = max([after, *(option.end() for option in re.finditer(r"(?s)\sA:(?:(?!\sA:).)*?\sB:", own_text))])
     labels = [m.end() for m in re.compile(r"\nA:").finditer(own_text, start)]
-    if after and not labels and ("Q:" in prompt[:after] or prompt[after:].lstrip().startswith("A:")):
+    if after and not labels and ("Q:" in prompt[:after] or re.search(r"(^|[.?!])\s+A:", prompt[after:])):
         labels = [m.end() for m in re.compile(r"(?<=\s)A:").finditer(own_text, start)]
     if not labels:
         return Request(prompt, "", stop, seed)

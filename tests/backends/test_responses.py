@@ -72,7 +72,7 @@ def test_logprobs_with_no_alternatives_are_coloured_by_probability_alone():
         ('{"done": true, "response": "a", "logprobs": [{"token": "a", "logprob": "high"}]}', "malformed"),
         ('{"done": true, "response": "a"}', "no logprobs"),
         (f"{json.dumps(WHOLE)}\n{json.dumps(WHOLE)}", "several responses"),
-        (json.dumps([{"id": n, "choices": [{"delta": {"content": n}}]} for n in "ab"]), "several responses"),
+        (json.dumps([{"id": n, "choices": [{"delta": {"content": n}}]} for n in "aab"]), "several responses"),
         ('{"object": "error", "message": "Busy.", "code": 400}', "holds an error.*Busy"),
         ('{"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}', "refused: 'No.'"),
     ],

@@ -13,7 +13,7 @@ from lablib.backends.protocol import SETTINGS, Reply, Request
 from lablib.errors import BadInput
 from lablib.experiments.filler import read_filler
 from lablib.experiments.problems import Problem, read_problems
-from lablib.experiments.prompts import as_request, compare, run_arm, save_attempts
+from lablib.experiments.prompts import answer_in, as_request, compare, run_arm, save_attempts
 from lablib.spreadsheet import Sheet
 from lablib.views import show
 
@@ -61,7 +61,7 @@ def test_a_csv_reads_alike_however_a_spreadsheet_saved_it(separator, encoding, e
         ("question,answer\na,#DIV/0!", "row 2: .* a formula"),
         ("question,answer\na,#SPILL!", "row 2: .* a formula"),
         ("question,answer,kind\na,1,200\nb,4,sum", "row 2: the answer seems to go on"),
-        ("question,answer,notes\nPrice?,$1,200", "row 2: the answer seems to go on"),
+        ("question,answer,notes\nPrice?,$1,200\nb,2", "row 2: the answer seems to go on"),
         ("question,answer,kind\nWhen?,July 4, 1776", "row 2: the answer seems to go on"),
         ("question,A,B,C,answer\nWhich is a fruit?,cat,apple,car,B", "row 2: its choices are in other"),
         ('{"question": "Which?", "choices": ["cat", "fig"], "answer": "B"}', "line 1: its choices"),
@@ -125,6 +125,13 @@ def test_a_number_in_the_templates_own_words_is_no_answer():
 
     [attempt] = run_arm(Shrug(), "arm", "Q: {}\nA: Step 1:".format, [("What is 3 - 2?", 1)], 5)
     assert attempt.verdict == "unclear"
+
+
+def test_an_extract_is_never_given_half_a_reply():
+    def extract(text):
+        return json.loads(text)["answer"]
+
+    assert answer_in(Request("q", '{"answer":'), Reply("m", " 12}", 1, 1, False), 12, extract) == 12
 
 
 def test_a_misused_run_gets_a_sentence(tmp_path):
@@ -242,6 +249,8 @@ def test_filler_is_split_at_any_scripts_stops(sentences, tmp_path):
         '[\n {"Question": "a", "Answer": 1},\n {"question": "b", "answer": "2"}\n]',
         "question,answer,kind\na, 1\nb, 2, yours",
         '["a", 1]\n["b", 2]',
+        "question,answer,working\na,1,100-99\nb,2,1+1",
+        '{"question": "a", "answer": 1, "choices": [1, 2]}\n["b", 2]',
         "[Draft] Quiz 3\nquestion,answer\na,1\nb,2",
         "question,answer,id\na,1,200\nb,2,201",
     ],

@@ -87,8 +87,6 @@ United States | The answer is United States law.
 -5 | It will be 5 degrees below zero.
 0.25 | The probability is 25%.
 25% | The discount is 25 percent.
-15 | **Answer:** 3 pens cost **$15**.
-30 | Answer: 15% of 200 is 30.
 1210 | Final answer: After 2 years, the account holds $1,210.
 12 | The answer is 12, because 3 times 4 is 12 and 5 is too few.
 36 | So Tom will be 36 years old in 5 years.
@@ -111,6 +109,26 @@ C | The best choice is **C**.⏎⏎- A describes inflation.⏎- B describes a su
 D | A) Incorrect⏎B) Incorrect⏎D) Correct
 C | The answer is c) evaporation.
 false | It is **false**. While it's true that it is long, it is narrow.
+72 | In May she sold **24**. So she sold 48 + 24 = 72.
+18 | She has 16 - 7 = **9** eggs.⏎⏎At $2 each, she makes $18.
+180 | The train travels **180 miles** in **3 hours**.
+1969 | **Apollo 11** landed on the Moon in 1969.
+25 | We compute 3**2 + 4**2, giving 25.
+180 | The angles add up to 180 degrees.
+8 | With $20 she can buy at most 8 notebooks.
+12 | 3 * 4 => 12
+12 | The answer is 12.⏎⏎Wait, let me double-check. Yes, that's right.
+12 | First 3 + 4 = 7.⏎Check: 7 - 4 = 3.⏎So she has 12 apples.
+12 | The total is 12 - let me know if you need more help!
+4 | It has 4 decimal places.
+6 | Since he cannot work on Sunday, he works 6 days.
+D | There is not enough information, so the answer is D.
+B | The answer is B.⏎⏎Option A says that it is flat, which is incorrect.
+B | The correct option is B.⏎⏎**A** is too small.
+yes | Yes, photosynthesis depends on sunlight.
+Shakespeare | **Hamlet** was written by William Shakespeare.
+Paris | Answer: Based on the passage, the capital is Paris.
+Paris | Country: France⏎⏎Capital: Paris
 (B) | B
 B) | The answer is B.
 J. K. Rowling | J.K. Rowling wrote it.
@@ -144,9 +162,10 @@ Python 3 | Python 3.12
 42 | Many people think the answer is 42, but it is actually 41.
 A. | The answer is B, a cat.
 true | The opposite is true.
-York | The answer is New York.
 toxic | non-toxic
 8 | There are **9 planets**: the 8 major ones plus Pluto.
+2nd | He had 2 medals, and finished 3rd.
+The Who | I wonder who sang it. Queen did.
 año | It is spelt ano.
 """
 UNCLEAR = r"""
@@ -197,7 +216,6 @@ yes | Yes. Wait, 91 = 7 × 13, so it is not prime.
 no | No, sorry, I cannot help with that request.
 6 | If he keeps the bonus, the answer is 8; if not, the answer is 6.
 true | Whether this is true depends on the definition.
-24 | In May she sold **24**. So she sold 48 + 24 = 72.
 Venus | **Mercury** is the hottest planet. Venus comes second.
 Paris | The answer is Lyon, about two hours from Paris.
 Rome | It could be Rome, Milan or Naples.
@@ -205,6 +223,12 @@ B | The answer is B or possibly C.
 D | Both A and D are correct.
 1 | The answer is 1 in 6.
 yes | Yes. Sorry, I misread the question: no, it is not.
+Lyon | The capital is Paris.⏎⏎**Lyon** is smaller.
+Virginia | West Virginia
+York | The answer is New York.
+3 | **Answer:** 3 pens cost **$15**.
+1 | Answer: 12 inches equals 1 foot.
+A | A) correct the error⏎B) ignore it⏎I choose B
 A | We can rule out option A.
 positive | Sentiment: **Negative**⏎⏎It has a few positive words.
 """
