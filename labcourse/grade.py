@@ -84,12 +84,13 @@ def _validate(options: Options) -> None:
 
 
 def _require_a_name(ledger: Facts, offered: Sequence[HandIn], is_new: bool) -> None:
-    """One student's own work goes by its file's or folder's name, which another may have chosen too."""
+    """A file that comes alone goes by its own name, which another may have chosen too."""
     senders = {each.sender for each in offered}
-    if is_new and len(senders) == 1 and ledger.people:
+    if is_new and len(senders) == 1 and ledger.people and all("/" not in each.name for each in offered):
         [sender] = senders
         is_used = not sender.layout and any(each.sender == sender for each in ledger.hand_ins)
-        is_known = roster.Index(ledger.people).find((sender.label,), sender.label, False)[0]
+        found, _ = roster.Index(ledger.people).find((sender.label,), sender.label, False)
+        is_known = found or ledger.matches.get(sender.label) == ""
         require(
             is_known or not is_used, f"Other work has come as {sender.label}. Name this one for its student."
         )
@@ -210,7 +211,7 @@ def grade(options: Options) -> str:
                 offered = _read(course, options, found, sources)
             news += _renew(course, options, sources, marked)
         new = ledger.hand_ins[known:]
-        course.add(Facts(hand_ins=list(intake.stamped(ledger))))
+        course.add(Facts(hand_ins=list(intake.stamped(ledger, set(new)))))
         decisions.match(course, options.term.matches)
         decisions.set_aside(course, offered, options.replace, new)
         for name in chosen if options.lessons else [""]:

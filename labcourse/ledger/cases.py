@@ -45,7 +45,7 @@ class Case:
     doubt: str = ""  # about whose it is
     others_have_times: bool = False
     is_expected: bool = False
-    tickets: set[str] = field(default_factory=set)  # theirs in Moodle's worksheets for this lesson
+    not_downloaded: set[str] = field(default_factory=set)  # the times of submissions that a worksheet lists
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [each for each in self.decisions if isinstance(each, kind)]
@@ -143,13 +143,6 @@ class Case:
         placed = [h for h in self.in_play if h.sender.is_called_late or (h.order and not h.sender.receipts)]
         return [each for each in placed if rank(each) > last and each.moment not in marked]
 
-    @property
-    def not_downloaded(self) -> list[str]:
-        """The time of each submission that Moodle's worksheet lists, and that no download has brought."""
-        tickets = self.tickets | {each.sender.ids[0] for each in self.sent if each.sender.layout == "moodle"}
-        listed = [self.ledger.stamps[each].time for each in sorted(tickets & self.ledger.stamps.keys())]
-        return [each for each in listed if times.read(each)[0] not in [h.time for h in self.sent]]
-
     @cached_property
     def due(self) -> datetime | None:
         due = self.ledger.due.get(self.key.lesson)
@@ -194,7 +187,7 @@ class Case:
             elif not all(map(self.is_late, self.contenders)):
                 review = "it is late, and replaces work that was on time; set a penalty, or --accept it"
             stamp = self.ledger.stamps.get("".join(source.sender.ids))
-            if stamp and stamp.is_extended and not self.all(facts.Extension):
+            if penalty and stamp and stamp.is_extended and not self.all(facts.Extension):
                 review = "the worksheet says that they have an extension; give it with --extend"
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"
@@ -221,6 +214,23 @@ def _expected(ledger: Facts, tickets: set[str]) -> Iterator[str]:
     yield from (student for student in ledger.people if not (blind or ledger.has_left.get(student)))
 
 
+def _not_downloaded(
+    ledger: Facts, sent: list[HandIn], tickets: dict[str, set[str]]
+) -> Iterator[tuple[Claim, str]]:
+    """Each submission that a worksheet lists and no download has brought, by its label or its ticket."""
+    from_moodle = [each for each in sent if each.sender.layout == "moodle"]
+    brought = {(each.sender.ids[0], each.time) for each in from_moodle}
+    claims = {(each.sender.ids[0], Claim(each.sender.label, each.lesson)) for each in from_moodle}
+    for sheet in ledger.worksheets:  # it is for the lesson that most of its students sent
+        shared = {lesson: len(theirs.intersection(sheet)) for lesson, theirs in tickets.items() if lesson}
+        for lesson in (name for name, count in shared.items() if 2 * count > sum(shared.values())):
+            claims |= {(ticket, Claim(ticket, lesson)) for ticket in sheet if ticket not in tickets[lesson]}
+    for ticket, claim in claims:
+        stamp = ledger.stamps.get(ticket)
+        if stamp and (ticket, times.read(stamp.time)[0]) not in brought:
+            yield claim, stamp.time
+
+
 def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     """A case for each student who sent something, should have, or has a decision, in each lesson."""
     stated = ledger.senders
@@ -243,11 +253,9 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     for lesson in tickets.keys() - {""}:
         for student in _expected(ledger, tickets[lesson]):
             case(student, lesson).is_expected = True
-        listed = {
-            each for sheet in ledger.worksheets if tickets[lesson].intersection(sheet) for each in sheet
-        }
-        for ticket in listed - tickets[lesson]:
-            case(ledger.matches[ticket], lesson).tickets.add(ticket)
+    for claim, time in _not_downloaded(ledger, sent, tickets):
+        student = placed[claim][0] if claim in placed else ledger.matches[claim.label]
+        case(student, claim.lesson).not_downloaded.add(time)
     by_label = {label: whose for (label, _), whose in sorted(placed.items()) if label not in ledger.people}
     for decision in ledger.decisions:
         student, _ = placed.get(Claim(decision.who, decision.lesson)) or by_label.get(decision.who, ("", ""))

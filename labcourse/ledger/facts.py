@@ -160,6 +160,7 @@ class Facts(BaseModel):
     has_left: dict[str, bool] = {}
     anonymous: list[tuple[str, ...]] = []  # the tickets in each blind-marking worksheet
     worksheets: list[tuple[str, ...]] = []  # and in each other one
+    listed_as: dict[str, str] = {}  # the name beside each ticket
     stamps: dict[str, Stamp] = {}  # by Moodle's ticket
     matches: dict[str, str] = {}  # whose a label or a ticket is; "" for nobody's
     senders: dict[str, str] = {}  # by a file's digest and name, its label under a stated layout

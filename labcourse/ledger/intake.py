@@ -1,7 +1,7 @@
 """A download's files as hand-ins. All that came is a fact: which of it counts is for `cases` to say."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from labcourse import files
@@ -10,6 +10,7 @@ from labcourse.ledger.facts import Facts, HandIn
 from labcourse.lms import times
 from labcourse.lms.downloads import File, is_zip
 from labcourse.lms.owners import Owner
+from labcourse.notebooks.folders import GLOSSARY, INCIDENTS
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import HELPER_BYTES, Notebook, identify
 from lablib.errors import BadInput, require
@@ -22,7 +23,8 @@ def _read(course: Course, file: File, owner: Owner, lessons: Mapping[str, Lesson
     stray = HandIn(named.sender, "", "other", file.name, owner.inside, digest, "", "it is not a notebook")
     saved = 0 if named.order else file.saved
     stray = replace(stray, order=named.order, time=named.time, saved=saved, is_sure=owner.is_sure)
-    if file.is_helper and b"lablib.yours_or_ours(" not in data:  # or it is the lesson, exported as a script
+    is_the_lesson = b"\nlablib.check(" in data and b"= lablib.yours_or_ours(" in data  # exported as a script
+    if file.is_helper and not is_the_lesson:
         return [replace(stray, kind="helper" if len(data) <= HELPER_BYTES else "other")]
     works = course.notes.works  # reading a term's notebooks again would take minutes
     try:
@@ -60,6 +62,8 @@ def read(
     hand_ins = []
     for file, listed in found.items():
         first, folder = listed[0], owned[file].named.assignment
+        if file.parts[-1] in (GLOSSARY, INCIDENTS) and own[first.sender.label]:
+            continue
         assignment = wanted if chosen else main if first.sender.layout else set()
         assignment = {folder} & wanted if folder in lessons else assignment
         theirs = [each for each in listed if each.lesson in wanted]
@@ -89,15 +93,20 @@ def worth_keeping(hand_ins: Sequence[HandIn], download: str) -> list[HandIn]:
     ]
 
 
-def stamped(ledger: Facts) -> Iterator[HandIn]:
-    """Moodle's hand-ins again, with a worksheet's time. It is for the newest, and is used once."""
+def stamped(ledger: Facts, new: Collection[HandIn] = ()) -> Iterator[HandIn]:
+    """Moodle's hand-ins again, with a worksheet's time. It is for the newest, and is used once.
+
+    A file that has a time already gets a second only if it has just come again, among the `new`.
+    """
     by_ticket = defaultdict(list)
     for each in (each for each in ledger.hand_ins if each.sender.layout == "moodle"):
         by_ticket[each.sender.ids[0]].append(each)
     for ticket in sorted(by_ticket.keys() & ledger.stamps.keys()):
         theirs, stamp = by_ticket[ticket], ledger.stamps[ticket]
         (time, order), placed = times.read(stamp.time), {h.digest for h in theirs if h.order or h.time}
-        untimed = sorted((each for each in theirs if each.digest not in placed), key=lambda each: each.saved)
+        untimed = sorted(
+            (each for each in theirs if each.digest not in placed or each in new), key=lambda each: each.saved
+        )
         for number, each in enumerate([] if any(h.time == time for h in theirs) else untimed):
             if each.download == untimed[-1].download:
                 sender = replace(each.sender, is_called_late=stamp.is_late)

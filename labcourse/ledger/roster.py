@@ -94,7 +94,7 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         found, by_id = index.find(row.ids[:1] if is_same_system else row.ids, row.name, is_same_system)
         if is_same_system and not found:  # a username can change, and a student's number does not
             found, by_id = index.find(row.ids[1:], row.name, False)
-            found = [each for each in found if each not in claimed]
+            found = [s for s in found if s not in claimed and _share_a_word(row.name, before[s].name)]
         safe = safe_id(row.ids[0] if row.ids else row.name)
         student = found[0] if len(found) == 1 and (by_id or not row.ids) else safe[:43] + safe[43:][-7:]
         if ticket and not row.ids and names.count(row.name) > 1:
@@ -103,7 +103,8 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         require(student not in new.people, twice)
         ids = tuple(dict.fromkeys((*row.ids, *(before[student].ids if student in before else [student]))))
         new.people[student] = Person(ids, row.first, row.last)
-        new.matches |= {ticket: student} if ticket else {}
+        if ticket:
+            new.matches[ticket], new.listed_as[ticket] = student, row.name
     new.worksheets = [tuple(new.matches)] if new.matches else []
     new.has_left = {student: student not in new.people for student in before}
     new.settings["roster_kind"] = table.kind.name
@@ -133,8 +134,8 @@ def place(ledger: Facts, hand_ins: Collection[HandIn]) -> dict[Claim, tuple[str,
 
     def whose(sender: Sender, may_follow: bool = True) -> tuple[list[str], bool]:
         # Moodle numbers a team's folder as it does a student's, so the name must bear a ticket out.
-        names = [ledger.people.get(ledger.matches.get(each, ""), Person(())).name for each in sender.ids]
-        is_team = " " in sender.name and any(name and not _share_a_word(sender.name, name) for name in names)
+        listed = ledger.listed_as.get("".join(sender.ids))
+        is_team = listed and " " in sender.name and not _share_a_word(sender.name, listed)
         keys = [sender.label] if is_team else [sender.label, *sender.ids]
         for student in (ledger.matches[key] for key in keys if key in ledger.matches):
             is_a_label = may_follow and student in senders and student not in ledger.people

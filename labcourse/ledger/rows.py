@@ -272,7 +272,7 @@ def row_of(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
             row = replace(row, status="excused", raw_score=None, late=Lateness())
         row = replace(row, explanation="", flags=totals.flags(case, total, row.max_score), total=total)
     flags = {"whose": case.doubt, **row.flags, "several": _several(case), "late": row.late.review}
-    for time in case.not_downloaded if case.sent or not total else ():
+    for time in sorted(case.not_downloaded) if case.sent or not total else ():
         advice = "download it, or --accept this row, after --handed-in if that is this work's time"
         flags[f"sent {time}"] = f"the worksheet has a submission of {time}; {advice}"
     row.flags = {name: text for name, text in flags.items() if text and name not in case.accepted}

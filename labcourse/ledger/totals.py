@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from labcourse.ledger.cases import GIVE_TIME, Case
-from labcourse.ledger.facts import HandIn, HandMark, Total
+from labcourse.ledger.facts import GivenTime, HandIn, HandMark, Total
 from labcourse.ledger.lateness import Lateness
 
 
@@ -24,22 +24,23 @@ def flags(case: Case, total: Total, most: float | None) -> dict[str, str]:
     place = max(n for n, each in enumerate(case.decisions) if each is total)
     if total.out_of not in (None, most):
         found["out of"] = f"your total was out of {total.out_of:g}, and the lesson no longer is; set it again"
-    for n, each in enumerate(case.decisions[place:], place):
-        if isinstance(each, HandMark) and each.cells and total.score != "excused":
-            since = f"{each.question} was marked after your total, which still counts"
-            found[f"since {n}"] = f"{since}; an empty --mark takes that back"
+    marks = {each.question: each for each in case.decisions[place:] if isinstance(each, HandMark)}
+    for name in (name for name in marks if marks[name].cells and total.score != "excused"):
+        since = f"{name} was marked after your total, which still counts; an empty --mark takes either back"
+        found[f"since {name} {marks[name].cells}"] = since
     return found
 
 
 def lateness(case: Case, total: Total, score: float, counted: HandIn | None) -> Lateness:
     """A total has the time of the work that it was given for, and not of any that came afterwards."""
-    seen = [each for each in (*case.in_play, *case.attempts, counted) if each and each.digest in total.seen]
+    work = [*case.in_play, *case.attempts, *filter(None, [counted])]
+    seen = [each for each in work if each.digest in total.seen] or work
     late = case.lateness(seen[-1], score) if seen else Lateness()
     if late.penalty:
         others = [h for h in seen if h.order and h.kind not in ("blank", "helper") and not case.is_late(h)]
     else:
         others = [h for h in (*case.passed_over, *case.damaged) if h in seen and case.is_late(h)]
-    if others and case.penalty and not late.review:
+    if others and case.penalty and not (late.review or case.all(GivenTime)):
         verdict = "is charged as late" if late.penalty else "is taken as on time"
         return replace(late, review=f"your total {verdict}, but may be for {others[-1].name}; {GIVE_TIME}")
     return late

@@ -15,7 +15,6 @@ from itertools import islice
 from pathlib import Path, PurePath
 from tempfile import NamedTemporaryFile
 
-from labcourse.notebooks.folders import GLOSSARY, INCIDENTS
 from labcourse.notebooks.submission import NOTEBOOK_MB
 from lablib.errors import BadInput, require
 
@@ -26,7 +25,7 @@ ZIP_DEPTH = 3
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 LITTER = {"__MACOSX", ".ipynb_checkpoints", ".DS_Store", ".git", ".venv", "site-packages", "__pycache__"}
-LITTER |= {".lablib-backups", ".lablib-origin", "Thumbs.db", "desktop.ini", GLOSSARY, INCIDENTS}
+LITTER |= {".lablib-backups", ".lablib-origin", "Thumbs.db", "desktop.ini"}
 
 Parts = tuple[str, ...]
 
@@ -122,7 +121,7 @@ class Unpacker:
 
     def _file(self, file: File, fetch: Callable[[], Path] | None, depth: int) -> list[File]:
         if _is_litter(file.parts):
-            return [replace(file, problem="made by the system, Jupyter or lablib", is_litter=True)]
+            return [replace(file, problem="made by the system or by Jupyter", is_litter=True)]
         if fetch is None:
             return [replace(file, problem="it is a link or a special file, which marking does not follow")]
         try:

@@ -127,9 +127,8 @@ class Table(Sheet):
             order, before = times.read(time)[1], known.get(self.ticket(place))
             is_older = order and before and order < times.read(before.time)[1]
             if self.ticket(place) and (time or is_late) and not is_older:
-                found[self.ticket(place)] = Stamp(
-                    time or status, is_late, bool(re.search("Extension|Verläng", status))
-                )
+                is_extended = re.search("Extension|Verläng", status) or (before and before.is_extended)
+                found[self.ticket(place)] = Stamp(time or status, is_late, bool(is_extended))
         return found
 
     def people(self) -> Iterator[tuple[int, Person]]:

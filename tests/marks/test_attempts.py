@@ -41,7 +41,7 @@ STORIES = {
     ),
     "the last in time is a script": (
         PENALTY,
-        [{attempt("s", 1): HALF}, {attempt("s", 2, "a.py"): b"f = lablib.yours_or_ours('double', double)"}],
+        [{attempt("s", 1): HALF}, {attempt("s", 2, "a.py"): b"f = lablib.yours_or_ours()\nlablib.check()"}],
         "2",
         "a.py: it is not a notebook",
     ),
@@ -76,7 +76,7 @@ STORIES = {
         "3",
         "",
     ),
-    "the course's own glossary": ("", [{"s/a.ipynb": RIGHT, "t/glossary.md": b"#"}], "3", ""),
+    "only the glossary": ("--lesson 01", [{"s/glossary.md": b"#"}], "", "not a notebook"),
     "the better attachment is last": (
         "--layout canvas",
         [{"s_11_500_draft.ipynb": HALF, CANVAS: RIGHT}],
@@ -258,6 +258,12 @@ def test_nbgraders_folders_say_which_assignment_a_file_is_for(send, results, tmp
     contents = {"a/01_toy/x.ipynb": RIGHT, "a/01_toy/timestamp.txt": time}
     send(contents | {"b/03_cubes/x.ipynb": cubes(), "b/03_cubes/timestamp.txt": time}, "--lesson 03")
     assert results("score") == {("b", "03"): ("4",)}
+
+
+def test_the_glossary_beside_one_lesson_is_no_work_for_another(send, results, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    send({"a/x.ipynb": RIGHT, "b/x.ipynb": cubes(), "a/glossary.md": b"#", "b/glossary.md": b"#"})
+    assert results("review") == {("a", "01"): ("",), ("b", "03"): ("",)}
 
 
 def test_another_assignments_folder_is_no_later_attempt(send, results, tmp_path):

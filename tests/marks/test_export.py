@@ -96,6 +96,24 @@ def test_a_submission_that_only_the_worksheet_has_is_not_passed_over(send, labli
     assert list(results("score", "review").values()) == [("2.1", ""), ("", "")]
 
 
+def test_an_unchanged_notebook_with_a_later_time_keeps_its_first(send, results, tmp_path):
+    for time in "Thursday, 1 October 2026, 9:00 AM", None:
+        (tmp_path / "sheet.csv").write_text(worksheet(time=time))
+        send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
+    assert results("score", "review")["a@x.test", "01"] == ("3", "")
+
+
+def test_a_stray_notebook_or_a_new_name_flags_no_other_week(send, results, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    first = worksheet().replace("Yes,-,-", 'Yes,"Friday, 2 October 2026, 9:00 AM",-')
+    (tmp_path / "1.csv").write_text(first)
+    send({moodle("Ann Lee_501"): RIGHT, moodle("Bo Roe_502"): RIGHT}, "--roster 1.csv")
+    (tmp_path / "3.csv").write_text(first.replace(" 50", " 60").replace("Bo Roe", "Kai Moreno"))
+    stray = {moodle("Ann Lee_601").replace("a.ipynb", "old.ipynb"): RIGHT}
+    send({moodle("Ann Lee_601"): cubes(), moodle("Kai Moreno_602"): cubes()} | stray, "--roster 3.csv")
+    assert list(results("score", "review").values()) == [("3", ""), ("4", "")] * 2
+
+
 def test_a_teams_number_is_no_students_ticket(send, results, tmp_path):
     (tmp_path / "sheet.csv").write_text(worksheet())
     send({moodle("Team Red_502"): RIGHT}, "--roster sheet.csv")
@@ -107,6 +125,8 @@ def test_an_extension_in_the_worksheet_is_asked_about(send, lablib, results, tmp
         worksheet().replace("2 days 19 hours late", "Extension granted until")
     )
     send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
+    (tmp_path / "sheet.csv").write_text(worksheet())
+    lablib("grade --out marks --roster sheet.csv")
     assert "--extend" in results("review")["a@x.test", "01"][0]
     lablib("grade --out marks --lesson 01 --extend a@x.test=2026-10-09T17:00")
     assert results("score", "review")["a@x.test", "01"] == ("3", "")
@@ -130,6 +150,13 @@ def test_a_new_username_is_the_same_student(send, lablib, export, tmp_path):
     (tmp_path / "new.csv").write_text(book("Kim", "akim"))
     assert "Joined" not in lablib("grade --out marks --roster new.csv")
     assert export(book("Kim", "akim"), "--zero-missing").endswith("4001,3\n")
+
+
+def test_a_placeholder_for_a_number_joins_no_two_students(lablib, tmp_path):
+    for name, row in ("old", "Lee,Ann,alee"), ("new", "Roe,Bo,broe"):
+        (tmp_path / name).write_text(f"Last Name,First Name,Username,Student ID,Toy |1\n{row},none,\n")
+        said = lablib(f"grade --out marks --solutions private --roster {name}")
+    assert "Joined: broe" in said
 
 
 def test_no_zero_is_sent_during_an_extension_and_each_zero_is_named(send, lablib, tmp_path):
