@@ -1,5 +1,6 @@
 """The `lablib` command. Each command imports what it needs when it runs, so that all start quickly."""
 
+import gc
 import io
 import os
 import shutil
@@ -147,6 +148,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # The environment may not be activated, and Jupyter and nbgrader look for their programs on PATH.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    gc.set_threshold(100_000)  # a term's rows are many small objects, and none of them is garbage
     try:
         app()
     except (LabError, OSError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from labcourse import files
@@ -34,7 +35,7 @@ class QuestionMark:
     comment: str
     stale: dict[str, str]  # for "mark" and "comment", what has changed since: "answer" or "tests"
 
-    @property
+    @cached_property
     def score(self) -> float | None:
         """None while it waits for a marker."""
         total = 0.0
@@ -49,7 +50,7 @@ class QuestionMark:
     def has_full_marks(self) -> bool:
         return (self.score or 0) >= self.max_score
 
-    @property
+    @cached_property
     def failures(self) -> list[Verdict]:
         """What the tests found, unless a marker has overruled them with full marks."""
         is_overruled = self.by_hand and self.has_full_marks
