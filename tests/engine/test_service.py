@@ -51,6 +51,7 @@ def until(condition):
     pytest.fail("it never happened")
 
 
+@pytest.mark.slow
 def test_replies_are_those_of_generate_through_chunks_sharing_and_preemption(small):
     runner = PagedModel(small, blocks=16, size=4)
     asked = [

@@ -41,6 +41,7 @@ def test_a_recording_says_how_it_was_made(name):
         assert len(each.reply.logprobs) == each.reply.new_tokens <= each.max_new_tokens
 
 
+@pytest.mark.slow
 def test_opening_one_needs_no_model(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -64,6 +64,7 @@ def test_each_row_has_its_own_constraint_and_state(toy):
 
 
 @pytest.mark.parametrize("sampler", [Sampler(top_k=1), Sampler(top_p=0.01), Sampler(min_p=1.0)])
+@pytest.mark.slow
 def test_the_mask_comes_before_the_filters_and_the_trace_holds_the_allowed_mass(small, sampler):
     prompt, digits = "The capital of France is", [small.encode(str(n))[0] for n in range(10)]
     trace = lablib.generate(small, prompt, sampler, 3, constraint=Regex("[0-9]"))

@@ -102,7 +102,7 @@ def require_the_same_tokens(model, network):
 
 
 # One for each way of reading is in the plain run.
-QUICK = ("gpt2", "llama", "granitemoe", "qwen3", "mistral, window 8", "phi3, longrope", "lfm2", "bloom")
+QUICK = ("gpt2", "llama", "lfm2")
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,7 @@ EDITS = {
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow
 def test_an_edit_to_the_model_is_never_missed(edit, family, kernel, tmp_path, monkeypatch):
     model = tiny.load(tmp_path, family, **({"n_inner": 48} if family == "gpt2" else {}))
     before, _ = results(model)

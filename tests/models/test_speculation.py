@@ -23,7 +23,10 @@ def pair(folder, family, **options):
 
 
 @pytest.mark.parametrize("fast", ["on", "off"])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "mixtral"])
+@pytest.mark.parametrize(
+    "family",
+    ["gpt2", "llama", *(pytest.param(name, marks=pytest.mark.slow) for name in ("qwen3", "mixtral"))],
+)
 def test_greedy_gives_the_tokens_that_transformers_gives(family, fast, tmp_path, monkeypatch):
     monkeypatch.setenv("LABLIB_FAST", fast)
     target, small = pair(tmp_path, family)

@@ -85,6 +85,7 @@ def test_a_models_text_stays_text_in_html(view):
         lambda: sketch.window({AWKWARD: 5, "b": 5}, 7, AWKWARD),
     ],
 )
+@pytest.mark.slow
 def test_awkward_text_breaks_no_figure(figure):
     with warnings.catch_warnings(action="error"):
         assert figure().png.startswith(b"\x89PNG")

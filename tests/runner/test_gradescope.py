@@ -37,6 +37,7 @@ def test_the_zip_holds_no_solution(root):
         assert not [name for name in archive.namelist() if b"math.sqrt(x)" in archive.read(name)]
 
 
+@pytest.mark.slow
 def test_marks_are_shown_and_a_doubt_is_for_the_instructor(root):
     found = run(root, toy.with_saved_pass(toy.worked(root="def root(x):\n    return 3")))
     assert [(t["name"], t["score"], t["max_score"], t["visibility"]) for t in found["tests"]] == [
@@ -48,6 +49,7 @@ def test_marks_are_shown_and_a_doubt_is_for_the_instructor(root):
     assert "not valid JSON" in run(root, b"{")["output"]
 
 
+@pytest.mark.slow
 def test_nothing_that_an_answer_writes_is_shown(root):
     double = "def double(x):\n    print('LEAK')\n    raise type('LEAK', (Exception,), {})('LEAK')"
     found = run(root, toy.worked(double, "def LEAK():\n    pass\nroot = 1 / len('LEAK'[:0])"))
