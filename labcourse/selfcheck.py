@@ -69,6 +69,8 @@ def _rows(lesson: Lesson, notebook: Notebook, result: Result) -> Iterator[str]:
         yield f"  {exercise.name:<30} {result.score(exercise):>3g} / {exercise.points:<3g} {outcome}"
         if exercise.name in result.doubts and notebook.shows_a_pass(exercise):
             yield "    (It passed in your notebook. Marking runs all cells in order, with no models.)"
+        elif exercise.name in result.doubts:
+            yield f"    (It {result.doubts[exercise.name]}.)"
 
 
 def _advice(results: list[tuple[Lesson, Result]]) -> str:

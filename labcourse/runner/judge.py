@@ -74,6 +74,7 @@ class Judging:
         self.versions: dict[str, dict[Place, Version]] = {}
         self.chosen: dict[str, Version] | None = None
         self.hidden: dict[str, Verdict] = {}
+        self.unchecked: set[Place] = set()  # of versions that were replaced before any check. None counts
         self.skip: dict[tuple[int, int], str] = {}
         self.deaths: Counter[object] = Counter()
         self.place: Place = (0, -1, 0)
@@ -138,6 +139,7 @@ class Judging:
             names = list(self.tests) if at_end else [str(message["meet"][0])]
             if at_end and self.chosen is None and self.is_quick:
                 self._presume([name for name in names if name in message["unchanged"]])
+            self.unchecked |= set() if message["counts"] or at_end else {self.place}
             passed = [self._visible(worker, name) for name in names]
             if at_end and self.chosen is None:
                 self.chosen = self._choose()
@@ -174,6 +176,7 @@ class Judging:
     def _choose(self) -> dict[str, Version]:
         """The last version that passes the visible test, or else the last. Hidden tests have no say."""
         tried = {name: [v for v in self.versions.get(name, {}).values() if v.verdicts] for name in self.tests}
+        tried = {name: [v for v in found if v.place not in self.unchecked] for name, found in tried.items()}
         return {name: max(found, key=lambda each: each.rank) for name, found in tried.items() if found}
 
     def _waiting(self) -> list[tuple[str, Test]]:
@@ -261,6 +264,9 @@ class Judging:
             return "could not be marked in full, as the notebook did not run to its end"
         if version.doubt:
             return version.doubt
+        replaced = [each for place, each in self.versions.get(name, {}).items() if place in self.unchecked]
+        if not version.passes and any(each.verdicts and each.passes for each in replaced):
+            return "has a version that passes, which a later cell replaces before any check"
         if TOO_SLOW in mistakes:
             cause = "because it draws" if name in self.drawing else "because this machine is slower"
             return f"ran out of time after {self.job.timeout} s, perhaps only {cause}"

@@ -190,12 +190,13 @@ class Run:
             last = next((each for each in reversed(self.history) if name in each.statement.binds), None)
             is_theirs = last and not (last.is_given or last.statement.is_stub)
             if is_theirs and self.offered.get(name, ABSENT) is not self._current(name):
-                self.meet({name: self._current(name)})
+                self.meet({name: self._current(name)}, counts=False)
+                del self.passed[name]
 
-    def meet(self, answers: dict[str, Any]) -> bool:
+    def meet(self, answers: dict[str, Any], counts: bool = True) -> bool:
         """Offer these answers to the judge, for as many tests as it likes. Returns whether they passed."""
         unchanged = [name for name, answer in answers.items() if self.offered.get(name, ABSENT) is answer]
-        self.channel.send(meet=list(answers), unchanged=unchanged)
+        self.channel.send(meet=list(answers), unchanged=unchanged, counts=counts)
         self.offered |= answers
         order = self.channel.receive()
         while "test" in order:
