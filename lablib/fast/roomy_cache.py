@@ -29,10 +29,10 @@ class RoomyLayer(transformers.DynamicLayer):
                 self._room.append(x.new_empty(*x.shape[:2], new + SPARE_TOKENS, x.shape[3]))
                 if old:
                     self._room[-1][:, :, :old] = past
-        for room, x in zip(self._room, (keys, values), strict=True):
-            room.narrow(2, old, new - old).copy_(x)
-        self.keys, self.values = (room.narrow(2, 0, new) for room in self._room)
-        self._written = self.keys
+        for_keys, for_values = self._room
+        for_keys[:, :, old:new], for_values[:, :, old:new] = keys, values
+        self.keys = self._written = for_keys[:, :, :new]
+        self.values = for_values[:, :, :new]
         return self.keys, self.values
 
     def crop(self, *args: Any, **options: Any) -> None:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-BLOCK_ROWS = 4  # these stay in the processor's cache between the passes
+BLOCK_ROWS = 8  # these stay in the processor's cache between the passes
 GROUP = 128
 
 

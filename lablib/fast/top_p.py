@@ -16,18 +16,18 @@ def can_use_threshold(logits: Tensor) -> bool:
 
 def top_p_by_threshold(logits: Tensor, p: float) -> Tensor:
     """`sampling.top_p_filter` for (..., vocabulary) logits. It runs on the CPU, which has float64."""
-    wide = torch.promote_types(logits.dtype, torch.float32)
-    rows = logits.to("cpu", wide, copy=True).reshape(-1, logits.shape[-1])
-    probs = rows.softmax(dim=-1)  # on a long row, rounding leaves its total far enough from 1 to matter
-    tops, top_probs = rows.amax(dim=-1).tolist(), (probs.amax(dim=-1) / probs.sum(dim=-1)).tolist()
-    for row, values, top, top_prob in zip(rows, rows.numpy(), tops, top_probs, strict=True):
-        # The tokens below this cannot hold 1 - p between them, so none of them is needed.
-        floor = top + min(0, math.log((1 - p) / top_prob / len(values)))
-        ordered = numpy.sort(values.compress(values >= floor))[::-1]
-        count = 1 + numpy.exp(ordered[:-1] - top).cumsum(dtype=float).searchsorted(p / top_prob)
-        # Cut the last kept value and all below it, and then put back as many of its ties as p needs.
-        last = float(ordered[count - 1])
-        ties = numpy.flatnonzero(values == last)[: numpy.count_nonzero(ordered[:count] == last)]
-        torch.threshold_(row, last, -math.inf)
-        values[ties] = last
-    return rows.reshape(logits.shape).to(logits.device, logits.dtype)
+    rows = logits.to("cpu", torch.promote_types(logits.dtype, torch.float32)).reshape(-1, logits.shape[-1])
+    probs, result = rows.softmax(dim=-1), torch.full_like(rows, -math.inf)
+    totals = probs.sum(dim=-1).tolist()  # on a long row, rounding leaves each far enough from 1 to matter
+    for values, shares, total, kept in zip(rows.numpy(), probs.numpy(), totals, result.numpy(), strict=True):
+        # The few tokens above the first floor mostly reach p. Those below the second cannot hold 1 - p.
+        for floor in 3e-5, (1 - p) / len(values) / 2:
+            ids = numpy.flatnonzero(shares >= floor)
+            if shares[ids].sum(dtype=float) >= p * total:
+                break
+        count = 1 + numpy.sort(shares[ids])[:0:-1].cumsum(dtype=float).searchsorted(p * total)
+        near = values[ids]
+        last = numpy.partition(near, -count)[-count]
+        best = numpy.concatenate([ids[near > last], ids[near == last]])[:count]  # as many ties as p needs
+        kept[best] = values[best]
+    return result.reshape(logits.shape).to(logits.device, logits.dtype)

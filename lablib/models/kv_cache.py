@@ -103,8 +103,7 @@ class KVCache:
         with ONE_PASS_AT_A_TIME, self.packed.in_use(ids.numel(), self.mask.numel()):
             if self.direct and width == 1 and self.cache.get_seq_length():
                 mask = None if self.mask.all() else self.mask[:, None, None]
-                step = self.direct(self.model.network, self.cache, ids[:, 0], positions[:, 0], mask)
-                logits = step[:, None]
+                logits = self.direct(self.cache, ids[:, 0], positions[:, 0], mask)[:, None]
             else:
                 logits = self._last_logits(ids.clamp(min=0), positions.clamp(min=0), scored)
         logits = self.model.checked(logits)
