@@ -50,7 +50,6 @@ class Notes(BaseModel):
     format: int = 1
     warning: str = ""
     shown: list[tuple[str, str, str]] = []  # each row's student, lesson and score, to tell what changes
-    reviews: dict[str, str] = {}  # for each review page, a digest of what it shows
     works: dict[str, dict[str, str]] = {}  # by a notebook's digest, the digest of its answers to each lesson
 
 

@@ -63,13 +63,15 @@ class QuestionMark:
 
 @dataclass
 class Row:
-    case: Case
+    """Its `repr` has all that its pages show of the marks."""
+
+    case: Case = field(repr=False)
     status: str
     max_score: float | None
     explanation: str = ""  # the student reads it too
     flags: dict[str, str] = field(default_factory=dict)  # for the marker alone, each under a lasting name
-    attempt: HandIn | None = None  # the one that counts
-    outcome: Outcome | None = None
+    attempt: HandIn | None = field(default=None, repr=False)  # the one that counts
+    outcome: Outcome | None = field(default=None, repr=False)
     questions: tuple[QuestionMark, ...] = ()
     raw_score: float | None = None
     late: Lateness = Lateness()

@@ -18,6 +18,7 @@ from labcourse.ledger.shown import MARKDOWN
 from labcourse.lms.downloads import File
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import Notebook
+from labcourse.paths import COURSE
 from lablib.errors import BadInput
 from lablib.spreadsheet import csv_bytes
 
@@ -31,6 +32,7 @@ PAGES = jinja2.Environment(
     finalize=lambda value: f"{value:g}" if isinstance(value, float) else value,
 )
 PAGES.globals |= {"quote": quote, "markdown": MARKDOWN.render}
+WRITERS = "reports/templates/*.html", "reports/pages.py", "ledger/*.py"  # a page depends on their code
 GRADES = "student lesson status score max_score note review name raw_score penalty late"
 EXERCISES = "student lesson exercise score max_score diagnosis comment"
 
@@ -114,26 +116,28 @@ def write(course: Course, rows: Sequence[Row], news: Sequence[str]) -> None:
     """Write every page and table, and remove the pages of rows that have none now. `news` is this run's."""
     root, marked = course.root, defaultdict(list)
     old = {*root.glob("feedback/*/*.html"), *root.glob("review/*/*.html")}
+    code = [files.digest(path.read_bytes()) for pattern in WRITERS for path in sorted(COURSE.glob(pattern))]
 
-    def page(path: str, template: str, **values: object) -> None:
-        files.write(root / path, PAGES.get_template(template).render(**values).encode())
-        old.discard(root / path)
+    def page(kind: str, row: Row, **values: object) -> None:
+        """A term's pages take seconds to make, so each ends in a digest of all that it was made from."""
+        path, sources = root / row.page(kind), [code, row.name, row.case.seen, repr(row)]
+        stamp = f"\n<!-- {files.digest(sources)} -->".encode()
+        if not (path in old and path.read_bytes().endswith(stamp)):
+            files.write(path, PAGES.get_template(f"{kind}.html").render(row=row, **values).encode() + stamp)
+        old.discard(path)
 
     for row in rows:
         if row.questions or row.score is not None:
             marked[row.lesson].append(row)
         if row.lesson and row.status != "missing":
-            page(row.page("feedback"), "feedback.html", row=row)
+            page("feedback", row)
         if row.flags:
-            path, shows = row.page("review"), files.digest([row.who, row.shown, row.review, row.case.seen])
-            if course.notes.reviews.get(path) != shows or root / path not in old:  # it reads whole notebooks
-                page(path, "review.html", row=row, work=_work(course, row))
-            course.notes.reviews[path] = shows
-            old.discard(root / path)
+            page("review", row, work=_work(course, row))
     for stale in old:
         stale.unlink()
     summaries = [_summary(lesson, marked[name]) for name, lesson in course.lessons().items() if marked[name]]
-    page("report.html", "report.html", rows=rows, lessons=summaries, warning=course.notes.warning, news=news)
+    report = {"rows": rows, "lessons": summaries, "warning": course.notes.warning, "news": news}
+    files.write(root / "report.html", PAGES.get_template("report.html").render(report).encode())
     _write_tables(course, rows)
 
 

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from labcourse import grade
 from labcourse.jobs import TOO_SLOW, Verdict
+from labcourse.reports import pages
 from lablib.errors import BadInput, LabError
 
 RIGHT, HALF = toy.worked(), toy.worked(toy.WRONG)
@@ -40,6 +41,27 @@ def test_a_real_marking_and_the_same_again(tmp_path, toy_solutions):
     for ran in 2, 0:
         assert f"Ran {ran} now" in toy.grade(tmp_path / "in", out, toy_solutions, jobs=1)[0]
         assert scores(out) == {"s1": "3", "s2": "2", "s3": "2"}
+
+
+def test_a_page_is_made_again_only_when_what_it_shows_has_changed(marked, lablib, monkeypatch, tmp_path):
+    def made_by(command):
+        made, get = [], pages.PAGES.get_template
+        with monkeypatch.context() as patch:
+            patch.setattr(pages.PAGES, "get_template", lambda name, *_: made.append(name) or get(name))
+            lablib(f"grade --out marks {command}")
+        kept = toy.snapshot(marked / "feedback")
+        shutil.rmtree(marked / "feedback")
+        lablib("grade --out marks")
+        assert toy.snapshot(marked / "feedback") == kept
+        return made.count("feedback.html")
+
+    (tmp_path / "class.csv").write_text("id,name\ns1,Ann Lee\ns2,\n")
+    assert made_by("") == 1 and made_by("") == 0  # the first takes in the mark from formgrader
+    for decision in "s1=1", "s1=1 --comment Good", "s1:root=1", "s1=":
+        assert made_by(f"--lesson 01 --mark {decision}") == 1
+    assert made_by("--roster class.csv") == 1
+    (marked / "feedback/s1/01_toy.html").write_text("<!doctype html>")
+    assert made_by("") == 1
 
 
 def test_more_time_runs_only_what_timed_out(marked, send, lablib, judges):
