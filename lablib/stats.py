@@ -141,12 +141,16 @@ class Difference:
 
 
 def difference(
-    first: Sequence[float], second: Sequence[float], groups: Sequence[Hashable] | None = None
+    first: Sequence[float],
+    second: Sequence[float],
+    groups: Sequence[Hashable] | None = None,
+    are_shares: bool = False,
 ) -> Difference:
     """The mean of `first` minus that of `second`, where the two hold the same cases in the same order.
 
     Every case counts alike. The interval is Student's, over the gaps between the two, case by case. With
-    `groups`, as for `accuracy`, it is for the effective sample size.
+    `groups`, as for `accuracy`, it is for the effective sample size. `are_shares` says that each value is
+    the share of a case's samples that were right.
 
     >>> print(difference([True] * 9 + [False], [True] + [False] * 9))
     +80 points (95% confidence interval +26 to +100): statistically significant
@@ -157,14 +161,14 @@ def difference(
     gaps = [float(a) - float(b) for a, b in zip(first, second, strict=True)]
     require(all(map(math.isfinite, gaps)), "A difference needs finite numbers, and these hold NaN or inf.")
     value, (size, count) = fmean(gaps), _effective_size(gaps, groups)
-    are_marks = all(each in (0, 1) for each in (*first, *second))
+    are_marks = are_shares or all(each in (0, 1) for each in (*first, *second))
     limit = 1.0 if are_marks else math.inf
     if count == 1:
         return Difference(value, -limit, limit, are_marks)
     if are_marks:
         # Add a disagreement each way. Without them, a run with no disagreements would claim to be certain.
         centre = value * size / (size + 2)
-        disagreeing = (fmean(map(abs, gaps)) * size + 2) / (size + 2)
+        disagreeing = (fmean(gap**2 for gap in gaps) * size + 2) / (size + 2)
         standard_error = math.sqrt((disagreeing - centre**2) / (size + 2))
     else:
         centre, standard_error = value, math.sqrt(variance(gaps) / size)

@@ -39,6 +39,7 @@ def connect(
     """
     choice = settings.backend(backend)
     require(choice == "openai" or not base_url, 'base_url is for lablib.connect("openai", ...).')
+    require("://" not in str(device), "The third argument is the device. Give an address as base_url=.")
     require(choice != "auto" or not options, f"Name a back end to give it {', '.join(options)}.")
     if choice == "openai":
         model = model or os.environ.get("LABLIB_OPENAI_MODEL")

@@ -39,8 +39,8 @@ def streamed_objects(chunks: Iterable[str]) -> Iterator[Any]:
 
 
 def address_of(url: httpx.URL) -> str:
-    """An address that may be shown: it has no password."""
-    return str(url.copy_with(userinfo=b"")).rstrip("/")
+    """An address that may be shown: it has no password, and no query, which may hold a key."""
+    return str(url.copy_with(userinfo=b"", query=None)).rstrip("/")
 
 
 class Connection:
@@ -52,9 +52,11 @@ class Connection:
         require(key.isascii() and key.isprintable(), "The key holds a character that no key has.")
         self.address, self.timeout, self._kind, self._remedies = address_of(url), timeout, kind, remedies
         require(isinstance(timeout, int | float) and timeout > 0, "timeout must be a number of seconds.")
-        self._secrets = {key, url.password, b64encode(f"{url.username}:{url.password}".encode()).decode()} - {
-            ""
-        }
+        key, login = (
+            key.removeprefix("Bearer "),
+            b64encode(f"{url.username}:{url.password}".encode()).decode(),
+        )
+        self._secrets = {key, url.password, login} - {""}
         self._client = httpx.Client(base_url=url, **options)
         self._client.headers["Connection"] = "close"  # a server may drop an idle one just as it is used again
         if key:
@@ -68,9 +70,9 @@ class Connection:
         about = error if isinstance(error, dict) else {"message": error}
         said = str(about.get("message", about or ""))
         for secret in self._secrets:  # a stand-in for a key, such as "x", is part of many words
-            said = re.sub(
-                re.escape(secret) if secret[7:] else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", said
-            )
+            start = re.escape(secret[:12])
+            pattern = rf"{re.escape(secret)}|{start}\S*" if secret[7:] else rf"(?<!\w){start}(?!\w)"
+            said = re.sub(pattern, "[key]", said)
         said = "" if status in (401, 403) else " ".join(said.split())[:300].rstrip(".")
         if status not in (429, 503) and TOO_LONG.search(said):
             return TooLong(f"The prompt does not fit in the window of {self.address}: {said}. Shorten it.")
@@ -106,7 +108,8 @@ class Connection:
         seconds = min(seconds, self.timeout)
         try:
             for part in self._exchange(path, body, seconds, retries):
-                if part.get("error"):
+                part = {"data": part} if isinstance(part, list) else part  # as some list their models
+                if part.get("error") or part.get("object") == "error":
                     raise self._refusal(None, json.dumps(part))
                 yield part
         except (json.JSONDecodeError, AttributeError):

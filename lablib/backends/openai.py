@@ -106,7 +106,7 @@ class OpenAICompatible(Server):
         except (KeyError, TypeError):
             raise self.connection.fault("sent something that is not a list of models") from None
         except ServerError as error:
-            if is_needed or error.status not in (403, 404):
+            if is_needed or error.status not in (400, 403, 404, 405, 501):
                 raise
         return {}  # a gateway may offer nothing but the chat itself
 

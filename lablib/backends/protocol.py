@@ -41,6 +41,9 @@ class Request:
             messages = as_messages(self.message)
             if messages[-1]["role"] == "assistant" and len(messages) > 1:
                 require(not self.begin, "Begin the reply with a last assistant message or `begin`, not both.")
+                require(
+                    not messages[-1].get("tool_calls"), "This ends in a tool call. Add the tool's result."
+                )
                 amend("begin", messages.pop()["content"])
             amend("message", tuple(messages))
         if self.schema is not None:
@@ -99,6 +102,8 @@ class Reply:
             return f"The model refused: {self.text}"
         if self.hit_limit and self.finish_reason not in ("", "length"):
             return f"The server cut the reply off, and gave the reason {self.finish_reason!r}."
+        if self.finish_reason == "tool_calls" and not self.text.strip():
+            return "It called a tool, and wrote no text."
         if self.text.strip() or not self.thinking:
             return self.remark
         if self.hit_limit:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,22 +15,22 @@ from lablib.spreadsheet import read_text
 
 
 def _read_parts(file: str | os.PathLike[str]) -> Any:
-    text = read_text(file, most_mb=50)
+    text = file if isinstance(file, str) and file.lstrip().startswith("{") else read_text(file, most_mb=50)
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, RecursionError):
         return list(streamed_objects([text]))
-    raise BadInput(f"{file} is not a saved response: it is not JSON, or it was cut short.")
+    raise BadInput(f"{str(file)[:200]} is not a saved response: it is not JSON, or it was cut short.")
 
 
 def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choice: int = 0) -> Trace:
     """A saved chat-completions or Ollama response, streamed or whole, as a `Trace`.
 
-    `source` is a file, a dictionary or a client's own object. `choice` picks one of several replies.
+    `source` is a file, its JSON, a dictionary or a client's own object. `choice` picks among several replies.
     """
-    found = _read_parts(source) if isinstance(source, str | os.PathLike) else source
+    found: Any = _read_parts(source) if isinstance(source, str | os.PathLike) else source
     stream, name, ids = Stream(), "a saved response", Counter[str]()
-    for each in found if isinstance(found, list) else [found]:
+    for each in found if isinstance(found, list | Iterator) else [found]:
         part = each.model_dump() if hasattr(each, "model_dump") else each
         require(isinstance(part, Mapping), "This is not a chat-completions or Ollama response.")
         error = part.get("message") if part.get("object") == "error" else part.get("error")
@@ -51,5 +51,8 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
         require(is_one, "This holds several responses. Open one at a time.")
     require(stream.steps or stream.parts or stream.finish_reason, f"This holds no reply with index {choice}.")
     require(stream.steps or not stream.refusal, f"The model refused: {stream.refusal[:300]!r}.")
-    require(stream.steps, 'This response has no logprobs: ask with "logprobs": true, "top_logprobs": 5.')
+    require(stream.content or not stream.thinking, "This reply ended in its thinking. Allow more tokens.")
+    require(
+        stream.steps, 'This has no logprobs in the chat form: ask with "logprobs": true, "top_logprobs": 5.'
+    )
     return stream.trace(name)

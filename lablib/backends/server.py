@@ -29,6 +29,7 @@ CANARY = "Begin a story with an unusual sentence."  # open enough that two model
 MOST_PARALLEL = 32
 MOST_ALTERNATIVES = 20
 EXTRA_WORDS = 16
+SHORT_BYTES = 2000  # any window holds such a prompt, so a server need not count its tokens
 ESSENTIAL = ("response_format", "format", "logprobs", "top_logprobs", "num_ctx", "truncate", "shift")
 # How servers say that they take no such setting. A value that is out of range is another matter.
 NO_SUCH_SETTING = re.compile(
@@ -175,15 +176,24 @@ class Server(Backend):
         settings |= {"stop": list(request.stop)} if request.stop and stop else {}
         while True:
             wanted = self._overruling(self._options(settings, limit, top), request)
-            options = {name: value for name, value in wanted.items() if name not in self._refused}
+            options = {n: v for n, v in wanted.items() if self._refused.isdisjoint([n, f"{n}={v}"])}
             try:
                 return self._exchange(self._messages(request), options, request.stop)
             except ServerError as error:
-                named = [word for word in re.findall(r"\w+", error.said) if word in options]
-                is_about_a_setting = error.status in (400, 422) and NO_SUCH_SETTING.search(error.said)
-                if not (is_about_a_setting and named) or named[0] in ESSENTIAL:
+                said = re.sub("(?<=[a-z])(?=[A-Z])", "_", error.said if error.status in (400, 422) else "")
+                named = [word for word in re.findall(r"\w+", said.lower()) if word in options]
+                idle = [
+                    word for word in named if word in SETTINGS[1:] and options[word] == getattr(GREEDY, word)
+                ]
+                if named and NO_SUCH_SETTING.search(said) and named[0] not in ESSENTIAL:
+                    self._leave_out(named[0])
+                elif idle and len(set(named)) <= 2:  # it was sent only to turn it off
+                    self._leave_out(f"{idle[0]}={options[idle[0]]}")
+                elif said:
+                    about = f"{error} The prompt ends in {request.text[-60:]!r}."
+                    raise ServerError(about, error.status, error.said) from None
+                else:
                     raise
-                self._leave_out(named[0])
 
     def _leave_out(self, word: str) -> None:
         self._refused.add(word)
@@ -209,8 +219,8 @@ class Server(Backend):
     def _tokens_read(self, request: Request) -> int:
         """How many tokens of this prompt the server says that it read."""
         stream = self._send(replace(request, stop=(), schema=None), GREEDY, 1)
-        if stream.prompt_tokens is None:
-            raise ServerError(f"{self.name} does not say how many tokens it read, and lablib needs to know.")
+        if stream.prompt_tokens is None or not (stream.prompt_tokens or self.kind == OLLAMA):
+            raise ServerError(f"{self.name} does not say how many tokens it read, so a cut would go unseen.")
         return stream.prompt_tokens
 
     def _require_uncut(self, request: Request, tokens: int) -> None:
@@ -247,7 +257,9 @@ class Server(Backend):
                 self.thinks, stream = True, whole
             elif whole.finish_reason != "length":
                 self.thinks = False
-        if stream.prompt_tokens is None:
+        if not stream.prompt_tokens:
+            if prompt_bytes(request) < SHORT_BYTES and self.kind == UNKNOWN:
+                return stream
             stream.prompt_tokens = self._tokens_read(request)
         self._require_uncut(request, stream.prompt_tokens)
         if not self.is_window_assumed:  # an assumed one refuses nothing that the server has read whole

@@ -1,11 +1,12 @@
 """Putting a server's reply together from the parts in which it comes. A saved response is one large part."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, dropwhile
+from itertools import accumulate
 from typing import Any
 
 from lablib.backends.connection import Json, ServerError
@@ -19,6 +20,7 @@ from lablib.prompting import split_thinking
 LOOP = 30  # Ollama gives up a reply after this many repeats of one token, and no option turns that off
 # Any other reason for a reply's end, such as "abort" or "content_filter", means that it was cut off.
 NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call")
+UNSCORED = "The server gave no logprobs for {!r}, so no colour or number here is for that text."
 
 
 @contextmanager
@@ -62,15 +64,22 @@ def _with_text(steps: list[Step], content: str) -> list[Step]:
     return [replace(step, text=text) for step, text in zip(steps, texts, strict=True)]
 
 
+def _size(piece: str) -> int:
+    """In bytes, which a token that holds part of a character has as escapes."""
+    return len(re.sub(r"\\x[89a-f][0-9a-f]", "?", piece).encode(errors="replace"))
+
+
 def _after_thinking(steps: list[Step], thinking: str, content: str) -> list[Step]:
     """A whole response may have logprobs for the thinking and its tags too, before those for the answer."""
     joined = "".join(step.piece for step in steps)
-    opening = joined.find(thinking[:10], 0, 50)
+    opening = joined.find(re.split(r"[^\0-~]", thinking[:10])[0] or thinking[:10], 0, 50)
     if opening < 0 or joined.strip() == content.strip():
         return steps
-    ends = accumulate(len(step.piece) for step in steps)
-    later = [step for step, end in zip(steps, ends, strict=True) if end > opening + len(thinking)]
-    return list(dropwhile(lambda step: not (content.startswith(step.piece) or is_partial(step.piece)), later))
+    ends = accumulate(_size(step.piece) for step in steps)
+    later = [step for step, end in zip(steps, ends, strict=True) if end > opening + _size(thinking)]
+    starts = [n for n, s in enumerate(later) if content.startswith(s.piece) or is_partial(s.piece)]
+    starts += [n for n, s in enumerate(later) if s.piece.strip() and content.startswith(s.piece.lstrip())]
+    return later[min(starts, default=len(later)) :]
 
 
 def _blocks(content: Any, *kinds: str) -> str:
@@ -94,6 +103,7 @@ class Stream:
     thinking: str = ""
     refusal: str = ""
     steps: list[Step] = field(default_factory=list)
+    unscored: str = ""  # text that came with no logprobs. It goes to the step before it
     parts: list[str] = field(default_factory=list)  # a server sends about one for each token
     prompt_tokens: int | None = None
     new_tokens: int | None = None
@@ -145,6 +155,9 @@ class Stream:
         if thinking:  # the steps are those of the answer
             steps = _after_thinking(steps, thinking.strip(), content) if content else []
         self.steps += _with_text(steps, content)
+        if self.steps and content and not steps:
+            self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + content)
+        self.unscored += "" if steps else content
 
     @property
     def is_looping(self) -> bool:
@@ -195,7 +208,8 @@ class Stream:
             ended="stop" if self.has_stopped else "length" if reply.hit_limit else "eos",
             top_only=max(1, min((len(step.top) for step in steps), default=1)),
             thinking=reply.thinking,
-            remark=reply.note,
+            remark=reply.note
+            or (UNSCORED.format(self.unscored[:40]) if steps and self.unscored.strip() else ""),
             prompt_tokens=self.prompt_tokens,
             seconds_to_first_token=self.seconds_to_first_token,
             seconds=self.seconds,

@@ -53,6 +53,7 @@ def read_answer(given: object, decimal_commas: bool = False) -> Answer:
         )
     if KEPT_AS_TYPED.fullmatch(text):
         return text
+    text = re.sub(r"^(-?\d+) (\d\d?)/([1-9]\d?)$", r"\1\\frac{\2}{\3}", text)  # as in 1 1/2
     if "\\" in text:
         value = latex_value(re.sub(r"\\[()]|\\boxed|\$", "", tidied(text)))
         return text if value is None else value

@@ -24,8 +24,13 @@ DENIED += r"|\brule[sd]? out|\beliminate|\bopposite is)"
 DISMISSED = (
     r"\)?(?: \w+)? (?:is|was|would be|are)(?:n't| not(?! only)| never| wrong| incorrect)|\)? can(?:not|'t)"
 )
-CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|of the)(?: \w+ing(?: the)?)? $"
-CIRCUMSTANCE += r"|\d \w+(?: old)? in $"
+CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|version|(?:of|for) the)"
+CIRCUMSTANCE += r"(?: \w+ing(?: the)?)? $|\d \w+(?: old)? in $"
+# "It ended in 1945, six years after it began in 1939" does not answer 1939.
+AFTERTHOUGHT = re.compile(
+    r", (?:including|compared|(?:al)?though|whereas|\w+ \w+s (?:after|before)"
+    r"|which is \S+(?: \w+)? (?:more|less|fewer)) .*"
+)
 CLOSING = re.compile(r"(?i)\b(?:this answer|let me know|I hope|feel free|if you(?:'d)? like)\b|\?$")
 CHECKING = re.compile(
     r"(?i)(?<=\n)[# ]*(?:(?:check|verification|verify):|to (?:double-)?(?:check|verify)\b)\s*.*"
@@ -39,6 +44,7 @@ GOES_ON_TO_SAY = re.compile(
     r"(?<=[\d%a-z]) (?:is|are|costs?|equals|makes?|holds?|weighs?) (?=[-$€£]*\d)"
 )
 OPTION = re.compile(r"(?i)\(?([a-z]|yes|no|true|false)[).]?")
+CHOOSES = r"(?i)(?:choose|pick|select|go with) (?:option )?\(?$"
 OPPOSITES = (("yes", "no"), ("true", "false"))
 # These scripts put no spaces between words, so an answer in one has no edges to look for.
 WORD_CHARACTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff]"
@@ -98,8 +104,9 @@ def _result(sentence: str, is_stated: bool) -> list[re.Match[str]]:
 def _numbers(text: str, right: Answer, is_stated: bool) -> Found:
     """The result of a statement, or else that of the last sentence that has one."""
     word, words = text.lower().strip(" .!\n"), NUMBER_WORDS.split()
-    if word in words:
-        return [float(words.index(word))]
+    spelt = re.findall(rf"(?<![\w-])(?<!y )({'|'.join(words)})(?![\w-]| hundred| thousand| \w+illion)", word)
+    if word in words or (len(spelt) == 1 and spelt != ["one"] and re.fullmatch(r"[a-z ]{,60}", word)):
+        return [None if re.search(DENIED, word) else float(words.index(spelt[0]))]
     if not is_stated:  # a check of the answer has results of its own
         text = CHECKING.sub("", text)
     sentences = [text] if is_stated else sentences_in(without_asides(text))
@@ -107,6 +114,7 @@ def _numbers(text: str, right: Answer, is_stated: bool) -> Found:
     for written in reversed(sentences):
         sentence = with_plain_numbers(written)
         bare = BELOW_ZERO.sub(r"-\1\2", re.sub(r"(?<=\d) and a half", " 1/2", NO_QUANTITY.sub("", sentence)))
+        bare = AFTERTHOUGHT.sub("", bare) if re.search(r"\d", AFTERTHOUGHT.sub("", bare)) else bare
         subject = GOES_ON_TO_SAY.match(bare) if is_stated else None
         result = _result(WORKING.sub("", bare, count=1) if is_stated else bare, is_stated)
         if subject:
@@ -145,7 +153,8 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
             )
             is_first_of_several = re.match(rf"\)?(?:{OR}|, )\(?(?:{option})(?![\w']| is\b)", after)
             opens = not before and (pair or after.startswith(" is "))
-            if (is_stated or opens) and not is_first_of_several:
+            is_chosen = re.match(r"\)?,? (?:since|because) ", after) and re.search(CHOOSES, before)
+            if (is_stated or opens or is_chosen) and not is_first_of_several:
                 break
     return [right if each.lower() == right.lower() else each.upper() for each in affirmed or found]
 
@@ -155,7 +164,7 @@ def _folded(text: str) -> str:
     text = re.sub(
         r"(?<=\b\w\.) (?=\w\.)|(?<=\d)[a-z]{2}(?=, \d{4})", "", text
     )  # J. K. Rowling; July 4th, 1776
-    text = re.sub(r"(?<=\d) ?(?:%|per ?cent)", "%", text.replace("i\u0307", "i"))
+    text = re.sub(r"(?<=\d)(?:\.0+)? ?(?:%|per ?cent)", "%", text.replace("i\u0307", "i"))
     return re.sub(r"[^\S\n]+", " ", text).strip()
 
 
@@ -175,13 +184,17 @@ def _words(text: str, right: str, is_stated: bool) -> Found:
     edge += r"(?<!\bnon-)(?<!\banti-)"
     end = rf"(?!{WORD_CHARACTER}|#|\+\+|(?<=\d)[.,]\d)" if re.match(WORD_CHARACTER, wanted[-1]) else ""
     marked = re.sub(edge + re.escape(wanted) + end, "\0", _folded(text))
-    aside = r"\b(?:which|near|than|because|although|whereas|unlike|(?:north|south|east|west) of|if|whether)\b"
+    aside = r"\b(?:which|near|than|because|although|whereas|unlike|followed by|if|whether"
+    aside += r"|(?:north|south|east|west) of)\b"
     hearsay = r"\b(?:some|many|people|often)\b.{0,20}\b(?:say|think|thought|believe|assume)|used to be"
     listed = (
         r"(?:\w|\w,) (?:or|vs\.?) (?:\w+ )?\0|\0,? (?:or|vs\.?) \w|\w/\0|\0/\w|\0(?:, \w+(?: \w+)?){2}\W*$"
     )
     listed += r"|(?:^|: |is )(?:\w+(?: \w+)?, )+\0, (?!of )\w+|(?:\b\w+, ){2}\0|(?:\w and \0|\0 and \w+)\W*$"
     listed += r"|\0, \w+,? or \w|\b(?:new|north|south|east|west) \0"  # New York is not York
+    listed += r"|\bboth \0|\b(?:mov|chang|switch|shift)\w+ from \0 to "
+    if right[0].islower():  # nor is carbon dioxide carbon
+        listed += r"|(?:^|is )\0 (?!(?:is|does|did|here|itself|too|overall|sentiment)\b)[a-z]+\W*$"
     names_another = re.match(r"\w+, (?:(?!\b(?:is|was)\b)[^\0])+\0", marked)  # "Lyon, two hours from Paris"
     found: Found = [None] if is_stated and names_another and text[0].isupper() else []
     for clause in (each for each in re.split(r"(?<=[.!?;:])\s+|\n|\bbut\b", marked) if "\0" in each):
@@ -207,4 +220,8 @@ def offered(text: str, right: Answer, is_stated: bool) -> Found:
     option = OPTION.fullmatch(right)
     if option:
         return [right if each == option[1] else each for each in _options(text, option[1], is_stated)]
-    return _words(text, right, is_stated)
+    found, measure = _words(text, right, is_stated), re.fullmatch(r"(\d+(?:\.\d+)?) ?(%|[a-z]+)", right)
+    if measure and right not in found:  # "5 kilograms" may well be 5 kg, and 0.25 be 25%
+        amounts = {float(measure[1]), float(measure[1]) / (100 if measure[2] == "%" else 1)}
+        return [None] if amounts.intersection(_numbers(text, max(amounts), is_stated)) else found
+    return found

@@ -32,12 +32,19 @@ def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
 
 def require_choices_in(question: str, fields: Mapping[str, object]) -> None:
     """Only the question is put to the model, which could then only guess a letter."""
-    listed = fields.get("choices") or fields.get("options")
-    lettered = [fields.get(letter) for letter in "abc"] if str(fields.get("answer")).isalpha() else []
-    choices = listed if isinstance(listed, list) else lettered
-    texts = [re.sub(r"^\(?\w[.)] ", "", str(each)) for each in choices if each]
-    is_unseen = len(texts) == len(choices) and any(each not in question for each in texts)
-    is_unseen = is_unseen and str(fields.get("answer")) not in texts
+    answer, texts = str(fields.get("answer")), []
+    for name, given in fields.items():
+        if re.fullmatch(r"(choice|option)(s|[ _]?\w)", str(name)) or (
+            name in ("a", "b") and answer.isalpha()
+        ):
+            given = given.get("text", [*given.values()]) if isinstance(given, dict) else given
+            if isinstance(given, str) and name in ("choices", "options"):  # a list, in one cell
+                given = re.split(r"[,;|\n]", given)
+            texts += [str(each).strip("[]'\" ") for each in (given if isinstance(given, list) else [given])]
+    texts = [re.sub(r"^\(?\w[.)] ", "", each) for each in texts if each not in ("", "None")]
+    # Among choices such as "1" and "2", the number 1 is a place in the list.
+    is_a_place = fields.get("answer") in range(len(texts)) and repr(answer) in repr([*fields.values()])
+    is_unseen = any(each not in question for each in texts) and (answer not in texts or is_a_place)
     require(not is_unseen, "its choices are in other fields, which no model sees. Put them in the question.")
 
 
@@ -48,9 +55,7 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
     column, mark = sheet.keys.index("question"), sheet.separator
     key, rows = sheet.keys.index("answer"), dict(sheet.body())
     following = ["".join(row[key + 1 : key + 2]).strip() for row in rows.values()]
-    numbers_follow = sheet.keys[key + 1 : key + 2] != ["kind"] and all(
-        each[:1].isdigit() for each in following
-    )
+    is_kind, are_numbers = sheet.keys[key + 1 : key + 2] == ["kind"], all(f[:1].isdigit() for f in following)
     for place, row in rows.items():
         # Where a row leaves out its last cell, a question that was split in two still fits under the header.
         question, after, *_ = [*row[column:], "", ""]
@@ -58,16 +63,19 @@ def sheet_rows(sheet: Sheet) -> Iterator[tuple[str, object]]:
         is_prose = f"{question}{mark} {after}" in line and f"{mark} " not in sheet.lines[sheet.top]
         has_other_cells = len(list(filter(None, row))) > 2 and line.count(f"{mark} ") < len(row) - 1
         asks_on = after.endswith("?") and question[-1:].isalnum() and f"{question}{mark}{after}" in line
+        asks_on |= question[-1:].isdigit() and bool(re.match(r"\d{3} [a-z]+ \w", after))  # "Round 1,499 to a"
         require(
             mark == "\t" or not (asks_on or (is_prose and (has_other_cells or after.endswith("?")))),
             f"{sheet.where(place)}: the question seems to go on after {mark!r}. Put quotes around it.",
         )
         # So does an answer such as 1,200 or July 4, 1776, unless the next column holds numbers of its own.
         answer, after, *_ = [*row[key:], "", ""]
-        joined = f"{answer}, {after}" if len(after) == 4 else f"{answer},{after}"
-        is_split = not numbers_follow and re.search(r"\d,(\d{3}| \d{4})$", joined) and joined in line
+        digits = r"\d,\d+$" if is_kind and not are_numbers else r"\d,\d{3}$"
+        is_split = f"{answer},{after}" in line and re.search(digits, f"{answer},{after}")
+        is_spaced = after and f"{answer}, {after}" in line and f", {answer}, " not in line
         require(
-            not is_split, f"{sheet.where(place)}: the answer seems to go on after ','. Put quotes around it."
+            not (is_split or (is_spaced and mark == ",")) or (are_numbers and not is_kind),
+            f"{sheet.where(place)}: the answer seems to go on after ','. Put quotes around it.",
         )
         cells = (cell.strip().replace("\r\n", "\n").replace("\r", "\n") for cell in row)
         yield sheet.where(place), dict(zip(sheet.keys, cells, strict=False))

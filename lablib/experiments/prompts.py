@@ -7,18 +7,19 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from lablib.backends.protocol import SETTINGS, Backend, Reply, Request
-from lablib.errors import require
+from lablib.errors import require, require_whole
 from lablib.experiments.answers import Answer, matches
 from lablib.experiments.problems import Problem, read_problems
 from lablib.experiments.reading import read_reply
 from lablib.experiments.sweep import sweep
-from lablib.models.decoding import derived_seed
+from lablib.models.decoding import check_limit, derived_seed
 from lablib.models.model import Messages
 from lablib.sampling import GREEDY, Sampler
 from lablib.spreadsheet import csv_bytes
-from lablib.stats import accuracy, difference
+from lablib.stats import Accuracy, difference, wilson_interval
 
 Extract = Callable[[str], Answer | None]
 
@@ -62,10 +63,13 @@ def answer_in(request: Request, reply: Reply, right: Answer, extract: Extract | 
     begin = "" if "begin" in reply.settings else request.begin
     text = begin + reply.text
     found = extract(text) if extract else text
-    if isinstance(found, str) or isinstance(right, str):
-        found = read_reply(found if isinstance(found, str) else text, right)
     is_answer = isinstance(found, str | None) or hasattr(found, "__float__")
     require(is_answer, f"`extract` must give a number, a text or None, and not a {type(found).__name__}.")
+    reads_only_numbers = getattr(extract, "__name__", "") == "extract_answer"  # lesson 6's, whoever wrote it
+    if isinstance(found, str | bool):
+        found = read_reply(str(found), right)
+    elif isinstance(right, str) and (found is not None or reads_only_numbers):
+        found = read_reply(text, right)
     is_ours = begin and read_reply(begin, right) == found != read_reply(reply.text, right)  # as in "Step 1:"
     return None if is_ours else found
 
@@ -111,12 +115,14 @@ def run_arm(
     """`samples` attempts at each problem, in order. `template` turns a question into a text or messages.
 
     The same `seed` gives the same samples, so that a run can go on from the cache. `extract` reads the answer
-    in a reply, in place of `read_reply`. Where the right answer is text and it gives no text, the reply's own
-    words are used. `on_attempt` gets each attempt as soon as it is made, in place of the progress line.
+    in a reply, in place of `read_reply`. Where the right answer is text and it gives a number, the reply's
+    own words are used. `on_attempt` gets each attempt as soon as it is made, in place of the progress line.
     """
     require(callable(template), 'A template is a function, such as lambda question: f"{question} Be brief."')
     problems = read_problems(problems)
-    require(problems and samples >= 1, "There must be at least one problem, and one sample of each.")
+    require(problems, "There must be at least one problem.")
+    require_whole("samples", samples, 1)
+    check_limit(max_new_tokens, sampler)
     asked = []
     for problem in problems:
         for sample in range(samples):
@@ -148,21 +154,21 @@ def _marks(arm: Sequence[Attempt]) -> dict[Problem, list[bool]]:
 def compare(first: Sequence[Attempt], second: Sequence[Attempt]) -> str:
     """In words: is the second arm better than the first, and by how much?
 
-    Each problem counts alike. Several samples of one are a group: they tell less than as many problems would.
+    The evidence is each problem's share of right samples. More samples make it surer, and add no problems.
     """
     before, after = _marks(first), _marks(second)
     require(before and before.keys() == after.keys(), "A comparison needs the same problems on both sides.")
     lines = []
     for arm in first, second:
         verdicts = [each.verdict for each in arm]
-        right = accuracy([each.correct for each in arm], [each.problem for each in arm])
+        count = verdicts.count("right")
+        right = Accuracy(count, len(arm), *wilson_interval(count * len(before) / len(arm), len(before)))
         others = [f", {verdicts.count(kind)} {kind}" for kind in ("unclear", "cut off") if kind in verdicts]
         lines.append(f"{arm[0].arm}: {right} right{''.join(others)}")
-    # One greedy reply is set against each of five samples, say. As a group, its repeats add no evidence.
-    size = math.lcm(*map(len, [*before.values(), *after.values()]))
-    require(size <= 10_000, "Within an arm, every problem needs the same number of samples.")
-    old, new = ([side[p][n % len(side[p])] for p in before for n in range(size)] for side in (before, after))
-    gain = difference(new, old, [number for number in range(len(before)) for _ in range(size)])
+    samples = math.gcd(*map(len, before.values()))
+    rows = [each for each in before for _ in range(len(before[each]) // samples)]  # a file may repeat one
+    old, new = ([fmean(side[problem]) for problem in rows] for side in (before, after))
+    gain = difference(new, old, rows, are_shares=True)
     verdict = f"{second[0].arm} is {'better' if gain.value > 0 else 'worse'}."
     verdict = verdict if gain.is_significant else f"These {len(before)} problems cannot tell which is better."
     lines.append(f"{second[0].arm} minus {first[0].arm}: {gain}. {verdict}")
@@ -191,6 +197,7 @@ def save_attempts(attempts: Sequence[Attempt], file: str | os.PathLike) -> None:
 
     The first row of each later arm holds its comparison with the first arm.
     """
+    attempts = list(attempts)
     is_flat = isinstance(file, str | os.PathLike) and all(isinstance(each, Attempt) for each in attempts)
     require(is_flat, 'Give one list of attempts and a file, as in save_attempts(a + b, "results.csv").')
     path = Path(file).expanduser()
@@ -205,10 +212,8 @@ def save_attempts(attempts: Sequence[Attempt], file: str | os.PathLike) -> None:
     for attempt in attempts:
         arms.setdefault(attempt.arm, []).append(attempt)
     for name, arm in arms.items():
-        ways = {(each.problem, each.request.text, each.request.begin, each.reply.model) for each in arm}
-        require(
-            len(ways) == len(_marks(arm)), f"Two ways of asking are both called {name!r}. Name them apart."
-        )
+        ways = {(a.problem, a.request.text, a.request.begin, a.reply.model, a.sampler) for a in arm}
+        require(len(ways) == len(_marks(arm)), f"Two ways to ask are both called {name!r}. Name them apart.")
     first, *later = arms.values()
     said = {arm[0].arm: compare(first, arm) for arm in later if _marks(arm).keys() == _marks(first).keys()}
     path.write_bytes(csv_bytes(COLUMNS, [[*_row(each), said.pop(each.arm, "")] for each in attempts]))

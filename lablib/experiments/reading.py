@@ -20,7 +20,8 @@ EITHER_WAY = re.compile(r"(?i)\b(?:if not|otherwise), (?:the answer|it) is")
 # A reply that states no answer, and ends on one of these, has not made up its mind, whatever it mentions.
 UNDECIDED = re.compile(
     r"(?i)\bI(?:'m| am)? (?:cannot|can't|unable to|do not|don't|not) (?:\w+ )?"
-    r"(?:determin|tell|say|know|answer|help|work|have enough|sure)|^whether .* depends"
+    r"(?:determin|tell|say|know|answer|help|work|have enough|sure|give a|have that)"
+    r"|^whether .* depends"
 )
 BOLD = re.compile(r"(?<![\w)])\*\*(.+?)\*\*")
 MORE_WORKING = re.compile(r"=|\b(?:So|Therefore|Thus|Hence|Altogether|[Tt]otal)\b")
@@ -52,7 +53,7 @@ def _in_bold(reply: str, found: Found, right: Answer) -> Found:
 
 def _unstated(reply: str, text: str, right: Answer) -> Found:
     said = [each for each in sentences_in(text) if not CLOSING.search(each)]
-    if said and UNDECIDED.search(said[-1]):
+    if UNDECIDED.search("".join(said[-1:])) or (not said and text.rstrip().endswith("?")):
         return [None]
     opening, found = OPENING.match(text), _in_bold(reply, offered(text, right, False), right)
     return found + (offered(opening[1], right, True) if opening else [])
@@ -65,6 +66,7 @@ def read_reply(reply: str, right: Answer) -> Answer | None:
     ('C', None)
     """
     reply = re.sub("~~.+?~~", "", re.sub(r"\s{20,}", "\n\n", split_thinking(reply)[1][-LONGEST:]))
+    reply = re.sub(r'"(?:reason\w*|explanation|rationale)": ?"(?:[^"\\]|\\.)*"', "", reply)  # in JSON
     text = tidied(reply)
     stated = ((offered(each, right, True), after) for each, after in reversed(statements(text)))
     found, after = next(((found, after) for found, after in stated if found), ([], text))

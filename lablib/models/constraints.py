@@ -96,11 +96,12 @@ class JsonSchema:
                         each.setdefault("additionalProperties", False)
             read = json.loads(schema if isinstance(schema, str) else json.dumps(schema))
             require(isinstance(read, dict), 'it must be an object, such as {"type": "string"}')
-            read = read.get(
-                "json_schema", read
-            )  # as OpenAI's API wraps it. As it is, that would allow anything
+            read = read.get("json_schema", read)  # as OpenAI's API wraps it
             read = read["schema"] if isinstance(read.get("schema"), dict) else read
-            jsonschema.validators.validator_for(read).check_schema(read)
+            kind = jsonschema.validators.validator_for(read)
+            kind.check_schema(read)
+            allows_all = 'it would allow anything. Put its fields under "properties", beside "type": "object"'
+            require(not read or read.keys() & kind.VALIDATORS.keys(), allows_all)
         except (TypeError, ValueError, RuntimeError, jsonschema.SchemaError) as error:
             raise BadInput(f"This is not a JSON schema: {getattr(error, 'message', error)}.") from None
         _require_tags(read)
@@ -136,8 +137,9 @@ class ToolCall:
             for tool in tools:
                 about: Any = get_json_schema(tool) if callable(tool) else tool
                 about = about.get("function", about)
-                closed = {"type": "object", "additionalProperties": False} | about.get("parameters", {})
-                self.arguments[about["name"]] = JsonSchema(closed).schema
+                given = about.get("parameters") or about.get("input_schema") or about.get("inputSchema") or {}
+                closed = {} if "$ref" in given else {"type": "object", "additionalProperties": False}
+                self.arguments[about["name"]] = JsonSchema(closed | given).schema
         except Exception as error:  # transformers has several errors for a function that it cannot describe
             raise BadInput(f"ToolCall takes a list of schemas or documented functions: {error!r}.") from error
         require(self.arguments, "ToolCall needs at least one tool.")

@@ -1,7 +1,9 @@
 """A loaded model with its tokenizer, and the small questions that lessons ask of it."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,16 +18,29 @@ Prompt = str | Sequence[int]
 Messages = Sequence[Mapping[str, Any]]
 
 
+def _as_data(value: Any) -> dict[str, Any]:
+    """A history may hold the objects that a client gave back."""
+    if not (isinstance(value, Mapping) or hasattr(value, "model_dump")):
+        raise TypeError(f"it is a {type(value).__name__}")
+    return dict(value) if isinstance(value, Mapping) else value.model_dump(exclude_none=True)
+
+
 def as_messages(prompt: str | Messages) -> list[dict[str, Any]]:
     """A conversation as a new list of messages, each with a role and a text. A text is one user's message."""
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     form = 'A prompt is a text, or a list such as [{"role": "user", "content": "Hello"}].'
-    require(isinstance(given, Sequence) and all(isinstance(each, Mapping) for each in given), form)
-    messages = [dict(each) for each in given]
+    try:
+        messages = json.loads(json.dumps(given, ensure_ascii=False, default=_as_data).encode())
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"The prompt holds something that is no plain text or data: {error}.") from None
+    require(isinstance(messages, list) and all(isinstance(each, dict) for each in messages), form)
     for number, message in enumerate(messages, 1):
         require(isinstance(message.get("role"), str), f"Message {number} has no role. {form}")
-        if message.get("tool_calls"):
-            message["content"] = message.get("content") or ""
+        match message.get("content"):
+            case None if message.get("tool_calls"):
+                message["content"] = ""
+            case [*parts] if all(isinstance(each, dict) and each.get("type") == "text" for each in parts):
+                message["content"] = "\n".join(str(each.get("text", "")) for each in parts)
         require(isinstance(message.get("content"), str), f"Message {number} needs a text as its content.")
     require(
         any(message["content"].strip() for message in messages),
@@ -123,6 +138,12 @@ class Model:
         """
         require(self.tokenizer.chat_template, f"{self.name} is not a chat model. Give it plain text instead.")
         conversation = as_messages(messages)
+        calls = [call.get("function", call) for each in conversation for call in each.get("tool_calls") or ()]
+        for call in calls:
+            with suppress(
+                KeyError, TypeError, ValueError
+            ):  # OpenAI's API has them as text, and templates not
+                call["arguments"] = json.loads(call["arguments"])
 
         def rendered(offered: list[Any] | None) -> str:
             try:
@@ -134,7 +155,7 @@ class Model:
 
         text = rendered(list(tools) if tools else None)
         require(
-            not tools or text != rendered(None),
+            (not tools or text != rendered(None)) and all(call.get("name", "") in text for call in calls),
             f"The chat template of {self.name} ignores tools. Describe them in a system message instead.",
         )
         return ChatPrompt(text + begin)

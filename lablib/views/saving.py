@@ -1,12 +1,14 @@
 """Any view as one HTML file, which needs no Jupyter, no network and no other file."""
 
 import base64
+import io
 import os
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 from IPython.display import HTML
+from matplotlib.figure import Figure
 
 from lablib.errors import require
 from lablib.views import show
@@ -15,6 +17,9 @@ from lablib.views.live import LiveView
 
 
 def _html(view: Any) -> HTML:
+    if isinstance(view, Figure):
+        view.savefig(png := io.BytesIO(), format="png")
+        view = Picture(view.get_suptitle() or "A figure", png.getvalue())
     if isinstance(view, Picture):
         return show.render("picture", view.title, base64.b64encode(view.png).decode())
     if isinstance(view, LiveView) and view.data:

@@ -11,6 +11,7 @@ from contextvars import copy_context
 import httpx
 import pytest
 from backends.servers import ask, stand_in
+from openai.types.chat import ChatCompletionMessage
 
 import lablib
 from lablib import Sampler
@@ -61,12 +62,12 @@ def test_a_redirect_takes_no_prompt_elsewhere():
 
     def answer(request):
         reached.append(request.url.host)
-        return httpx.Response(307, headers={"Location": "http://other.test/v1/chat"})
+        return httpx.Response(307, headers={"Location": "http://other.test/v1/chat?key=k"})
 
     connection = Connection(
         httpx.URL("http://ours.test"), KEY, 5, "server", {}, transport=httpx.MockTransport(answer)
     )
-    with pytest.raises(ServerError, match="redirects to http://other.test/v1/chat"):
+    with pytest.raises(ServerError, match=r"redirects to http://other.test/v1/chat\. "):
         next(connection.parts("chat", {"messages": []}))
     assert reached == ["ours.test"]
 
@@ -78,6 +79,76 @@ def test_a_secret_is_hidden_in_an_error_and_nothing_else_is(url, key):
     )
     with pytest.raises(ServerError, match=r"Next: \w+ \[key\]"):
         next(Connection(httpx.URL(url), key, 5, "server", {}, transport=echo).parts("chat"))
+
+
+@pytest.mark.parametrize("given", ["sk-0123456789abcdefghij", "Bearer sk-0123456789abcdefghij"])
+def test_the_start_of_a_key_is_hidden_too(given):
+    echo = httpx.MockTransport(lambda sent: httpx.Response(400, text=sent.headers["Authorization"][:25]))
+    with pytest.raises(ServerError, match=r"400: Bearer \[key\]"):
+        next(Connection(httpx.URL("http://ours.test"), given, 5, "server", {}, transport=echo).parts("chat"))
+
+
+def test_a_history_may_hold_the_clients_own_objects_and_parts():
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    called = ChatCompletionMessage(role="assistant", tool_calls=[call])
+    asked = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+    bodies, history = [], [asked, called, {"role": "tool", "content": "7"}]
+    with connected(lambda body: bodies.append(body) or events(body)) as llm:
+        ask(llm, Request(history))
+        for bad, cause in (
+            (history[:2], "tool's result"),
+            ([asked | {"at": object()}], "plain"),
+            ("\ud83d", "plain"),
+        ):
+            with pytest.raises(BadInput, match=cause):
+                ask(llm, Request(bad))
+    assert bodies[0]["messages"][:2] == [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("top_p", "`temperature` and `top_p` cannot both be specified"),
+        ("top_p", "top_p must be above 0 and below 1"),
+        ("presence_penalty", "This model does not support parameter presencePenalty"),
+    ],
+)
+def test_a_setting_that_was_sent_only_to_turn_it_off_may_be_refused(name, words):
+    def chat(body):
+        return (400, {"error": words}) if body.get(name, 0.5) != 0.5 else events(body)
+
+    with connected(chat) as llm, pytest.warns(LabWarning, match=f"refuses {name}"):
+        assert ask(llm, Request("Hello")).settings[name] is None
+        assert ask(llm, Request("Hello"), Sampler(top_p=0.5)).settings["top_p"] == 0.5
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0}])
+@pytest.mark.parametrize("models", [(200, ({"id": "m"},)), (405, {})])
+def test_a_bare_gateway_takes_short_prompts_and_says_why_it_takes_no_long_one(usage, models):
+    def answer(path, body, _):
+        if path == "/v1/chat/completions":
+            return 200, [*events(body)[1][:-1], {"choices": [], "usage": usage}]
+        return models if path == "/v1/models" else (404, {})
+
+    with stand_in(answer) as url:
+        llm = lablib.connect("openai", "m", base_url=f"{url}/v1")
+        assert ask(llm, Request("Hello")).text == "Hello"
+        with pytest.raises(ServerError, match="does not say how many tokens"):
+            ask(llm, Request("a " * 2000))
+
+
+def test_a_failure_names_its_cause_and_a_refused_prompt():
+    for failure, cause in [
+        ((400, {"error": "filtered"}), "filtered.*ends in 'Hello'"),
+        ((200, [{"object": "error", "message": "out of memory"}]), "out of memory"),
+    ]:
+        with connected(lambda _, failure=failure: failure) as llm, pytest.raises(ServerError, match=cause):
+            ask(llm, Request("Hello"))
+    with connected(lambda body: events(body, {"tool_calls": [{}]}, finish="tool_calls")) as llm:
+        assert "called a tool" in ask(llm, Request("Hello")).note
 
 
 def test_vllm_is_told_to_continue_and_given_every_setting():
@@ -231,6 +302,8 @@ def test_an_address_that_cannot_be_right_is_refused_before_any_request():
     for url, cause in ("127.0.0.1/v1", "http://"), ("http://127.0.0.1:0/v1?key=a", "query"):
         with pytest.raises(BadInput, match=cause):
             lablib.connect("openai", "m", base_url=url)
+    with pytest.raises(BadInput, match="base_url="):
+        lablib.connect("openai", "m", "http://127.0.0.1:0/v1")
 
 
 @pytest.mark.parametrize("backend", ["openai", "ollama"])
@@ -321,6 +394,23 @@ def test_a_whole_response_shares_its_text_out_among_the_answers_tokens():
     stream.add_openai({"choices": [{"message": message, "logprobs": {"content": [*map(entry, tokens)]}}]})
     assert [step.text for step in stream.steps] == ["So", "", " α", " it", " is", ""]
     assert stream.steps[1].piece == r" \xce"
+
+
+@pytest.mark.parametrize("first", [b"4", b" 4"])
+def test_no_token_of_the_thinking_stands_for_the_answer(first):
+    tokens = [b"<think>", b"Take ", *[b"\xe2\x88", b"\x9a"] * 3, b"16 ", b"= ", b"4", b".", b"</think>"]
+    logprobs = {"content": [*map(entry, tokens), entry(first, -2)]}
+    message, stream = {"reasoning": "Take √√√16 = 4.", "content": "4"}, Stream()
+    stream.add_openai({"choices": [{"message": message, "logprobs": logprobs}]})
+    assert [(step.text, step.logprob) for step in stream.steps] == [("4", -2)]
+
+
+def test_text_that_came_with_no_logprobs_is_kept_and_named():
+    stream = Stream()
+    for text, entries in ("It", [entry(b"It")]), (" is not", None), (" so", [entry(b" so")]):
+        stream.add_openai({"choices": [{"delta": {"content": text}, "logprobs": {"content": entries}}]})
+    trace = stream.trace("m")
+    assert "".join(step.text for step in trace.steps) == "It is not so" and "' is not'" in trace.note
 
 
 def test_new_weights_behind_an_old_name_do_not_get_the_old_replies():

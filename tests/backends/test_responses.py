@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from openai.types.chat import ChatCompletion
 
 import lablib
@@ -29,6 +30,7 @@ def test_a_dictionary_a_clients_object_and_one_choice_of_several_open_alike():
     trace = lablib.read_response(WHOLE)
     other = {**CHOICE, "message": {"content": "No"}}
     assert lablib.read_response(ChatCompletion.model_validate(WHOLE)) == trace
+    assert lablib.read_response(json.dumps(WHOLE)) == lablib.read_response(iter([WHOLE])) == trace
     assert lablib.read_response(WHOLE | {"choices": [other, CHOICE | {"index": 1}]}, choice=1) == trace
 
 
@@ -47,6 +49,10 @@ def test_half_a_character_does_not_spoil_a_saved_page(tmp_path):
     logprobs = {"content": [{"token": "a\ud83d", "logprob": -1}]}
     trace = lablib.read_response({"choices": [{"message": {"content": "a\ud83d"}, "logprobs": logprobs}]})
     assert "a?" in lablib.save_html(show.coloured(trace), tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_figure_of_ones_own_is_saved_as_a_picture(tmp_path):
+    assert "image/png" in lablib.save_html(Figure(), tmp_path / "page.html").read_text("utf-8")
 
 
 def test_logprobs_with_no_alternatives_are_coloured_by_probability_alone():
@@ -73,10 +79,11 @@ def test_logprobs_with_no_alternatives_are_coloured_by_probability_alone():
         ('{"done": true, "response": "a"}', "no logprobs"),
         (f"{json.dumps(WHOLE)}\n{json.dumps(WHOLE)}", "several responses"),
         (json.dumps([{"id": n, "choices": [{"delta": {"content": n}}]} for n in "aab"]), "several responses"),
+        ('{"done": true, "message": {"thinking": "Hmm"}}', "ended in its thinking"),
         ('{"object": "error", "message": "Busy.", "code": 400}', "holds an error.*Busy"),
         ('{"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}', "refused: 'No.'"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_anything_else_gets_one_sentence(text, message, tmp_path):
     (tmp_path / "saved").write_text(text)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from lablib.errors import BadInput
 from lablib.experiments.filler import read_filler
 from lablib.experiments.problems import Problem, read_problems
 from lablib.experiments.prompts import answer_in, as_request, compare, run_arm, save_attempts
+from lablib.prompting import extract_answer
 from lablib.spreadsheet import Sheet
 from lablib.views import show
 
@@ -65,6 +67,15 @@ def test_a_csv_reads_alike_however_a_spreadsheet_saved_it(separator, encoding, e
         ("question,answer,kind\nWhen?,July 4, 1776", "row 2: the answer seems to go on"),
         ("question,A,B,C,answer\nWhich is a fruit?,cat,apple,car,B", "row 2: its choices are in other"),
         ('{"question": "Which?", "choices": ["cat", "fig"], "answer": "B"}', "line 1: its choices"),
+        ("question,answer,kind\nHalf of 7?,3,5\nb,2,sum", "row 2: the answer seems to go on"),
+        ("question,answer,kind\nCapital?,Washington, D.C.", "row 2: the answer seems to go on"),
+        ("question,answer,kind\nRound 1,499 to the nearest ten,1500", "row 2: the question seems to go on"),
+        ("question,Option A,Option B,answer\nA fruit?,cat,fig,B", "row 2: its choices"),
+        ("question,choice_1,choice_2,answer\nA fruit?,cat,fig,2", "row 2: its choices"),
+        ("question,choices,answer\nA fruit?,\"['cat', 'fig']\",B", "row 2: its choices"),
+        ('{"question": "Which?", "choices": {"text": ["cat", "fig"]}, "answer": "B"}', "its choices"),
+        ('{"question": "Which?", "options": {"A": "cat", "B": "fig"}, "answer": "B"}', "its choices"),
+        ('{"question": "Which?", "choices": ["1", "2", "4"], "answer": 1}', "its choices"),
         ("question,answer,answer\na,1,2", "two columns"),
     ],
 )
@@ -134,6 +145,16 @@ def test_an_extract_is_never_given_half_a_reply():
     assert answer_in(Request("q", '{"answer":'), Reply("m", " 12}", 1, 1, False), 12, extract) == 12
 
 
+def test_what_an_extract_gives_is_the_answer():
+    def answer(extract, right):
+        return answer_in(Request("q"), Reply("m", "It is billing, true.", 1, 1, False), right, extract)
+
+    assert answer(lambda _: None, "billing") is None and answer(lambda _: False, "true") == "FALSE"
+    assert answer(extract_answer, "billing") == "billing"  # it can give no text
+    with pytest.raises(BadInput, match="not a list"):
+        answer(str.split, "billing")
+
+
 def test_a_misused_run_gets_a_sentence(tmp_path):
     a, b = (run_arm(Echo(), "A", form.format, [("1", 1)], 5) for form in ("{}", "So {}"))
     with pytest.raises(BadInput, match="both called 'A'"):
@@ -144,6 +165,9 @@ def test_a_misused_run_gets_a_sentence(tmp_path):
         run_arm(Echo(), "A", "{question} Be brief.", [("1", 1)], 5)
     with pytest.raises(BadInput, match="not a list"):
         run_arm(Echo(), "A", str, [("1", 1)], 5, extract=str.split)
+    for options, cause in ({"sampler": 0.7}, "lablib.Sampler"), ({"samples": 2.0}, "whole number"):
+        with pytest.raises(BadInput, match=cause):
+            run_arm(Echo(), "A", str, [("1", 1)], 5, **options)
 
 
 def test_only_the_templates_own_label_begins_the_reply():
@@ -222,6 +246,27 @@ def test_samples_of_one_problem_are_not_separate_evidence():
     )
 
 
+@pytest.mark.parametrize("samples", [(5, 5), (9, 10)])
+@pytest.mark.parametrize("first", ["{}", "{} 0"])
+def test_samples_that_all_agree_give_the_intervals_of_one_sample(samples, first):
+    def intervals(counts):
+        problems, forms = [Problem(str(n), n) for n in (1, 2, 3)], [first, "{}"]
+        arms = (
+            run_arm(Echo(), "A", f.format, problems, 5, samples=n) for f, n in zip(forms, counts, strict=True)
+        )
+        return re.findall(r"\(.*?\)|cannot tell", compare(*arms))
+
+    assert intervals(samples) == intervals((1, 1)) and "cannot tell" in intervals(samples)[-1]
+
+
+def test_a_repeated_question_counts_in_the_gain_as_it_does_in_the_accuracies():
+    problems = [Problem("1", 1)] * 7 + [Problem("2", 2), Problem("3", 3), Problem("4", 4)]
+    a, b = (
+        run_arm(Echo(), "A", lambda q, n=n: q * ((q == "1") == n) or "0", problems, 5) for n in (False, True)
+    )
+    assert re.findall(r": (\S+)", compare(a, b))[:3] == ["3/10", "7/10", "+40"]
+
+
 def test_a_comparison_says_only_what_the_problems_show():
     problems = [Problem(str(n), n) for n in range(1, 13)]
     right, wrong = (
@@ -252,6 +297,7 @@ def test_filler_is_split_at_any_scripts_stops(sentences, tmp_path):
         "question,answer,working\na,1,100-99\nb,2,1+1",
         '{"question": "a", "answer": 1, "choices": [1, 2]}\n["b", 2]',
         "[Draft] Quiz 3\nquestion,answer\na,1\nb,2",
+        "question,answer,options\na,1,\nb,2,1|2",
         "question,answer,id\na,1,200\nb,2,201",
     ],
 )

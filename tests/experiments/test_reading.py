@@ -8,6 +8,17 @@ from lablib.experiments.answers import matches, read_answer
 from lablib.experiments.reading import read_reply
 
 RIGHT = r"""
+366 | There are 366 days in a leap year, compared with 365 in a normal year.
+1945 | The war ended in 1945, six years after it began in 1939.
+18.5 | Each person pays $18.50, including the 15% tip.
+24 | The bag holds 20 marbles, which is 24 with Sam's.
+8 | A spider has eight legs.
+D | I would go with option D, since options A and B both ignore friction.
+25% | It is 25.0%.
+1 1/2 | The answer is 1.5.
+Paris | The train goes from Paris to Lyon.
+Austen | The author of both novels is Austen.
+carbon | It is carbon.
 C | The answer is A. No, wait, the answer is C.
 C | The answer is A. Actually, it's C.
 A | The answer is A because it is larger.
@@ -138,6 +149,12 @@ July 4, 1776 | It was adopted on July 4th, 1776.
 negative | Sentiment: **Negative**⏎⏎The review is mostly negative.
 """
 WRONG = r"""
+6 | It would take 9 days for the 6 workers.
+8 | The default port is 3307 in version 8.
+4 | He has 20 marbles, which is 4 more than Sam.
+8 | A spider has six legs.
+5 kg | It weighs 6 kilograms.
+billing | {"category": "shipping", "reason": "They mention billing only briefly."}
 A | The answer is A. No, wait, the answer is C.
 A | A good choice is B.
 C | It is written in the programming language C#
@@ -169,6 +186,18 @@ The Who | I wonder who sang it. Queen did.
 año | It is spelt ano.
 """
 UNCLEAR = r"""
+carbon | The answer is carbon dioxide.
+Jupiter | The largest is Saturn, followed by Jupiter.
+positive | It is neutral. It has both positive and critical remarks.
+Tuesday | It was moved from Tuesday to Thursday.
+no | I can't give a simple yes or no here.
+2019 | Could you clarify whether you mean the 2019 model?
+2023 | As of 2023, I don't have that information.
+25% | The answer is 0.25.
+5 kg | It weighs 5 kilograms.
+2 | There are twenty two of them.
+3 | There are three hundred.
+8 | It does not have eight legs.
 A | The answer is A or B.
 A | A) too small⏎B) too large⏎C) fine
 C | Oranges are rich in vitamin C.

@@ -200,9 +200,28 @@ def test_a_constraint_that_spells_a_marker_out_gets_the_models_own_token(babbler
         assert trace.ids[:1] == marker and trace.ended == "eos"
 
 
+CALLED = [
+    {"role": "user", "content": "Go"},
+    {"role": "assistant", "tool_calls": [{"function": {"name": "walk", "arguments": '{"far": 1}'}}]},
+]
+
+
 def test_tools_are_refused_by_a_template_that_would_drop_them(small):
     with pytest.raises(BadInput, match="ignores tools"):
         small.chat("Wake me at 7.", tools=[set_alarm])
+    with pytest.raises(BadInput, match="ignores tools"):
+        small.chat(CALLED)
+
+
+@pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
+def test_a_tools_arguments_are_found_in_any_apis_form(key):
+    assert ToolCall([{"name": "go", key: {"required": ["city"]}}]).arguments["go"]["required"] == ["city"]
+
+
+@pytest.mark.parametrize("given", [{"name": {"type": "string"}}, {"name": "go", "parameters": {}}])
+def test_a_schema_with_no_keyword_is_refused(given):
+    with pytest.raises(BadInput, match="would allow anything"):
+        JsonSchema(given)
 
 
 def test_a_tool_call_takes_its_form_from_the_chat_template(babbler, monkeypatch):
@@ -211,6 +230,14 @@ def test_a_tool_call_takes_its_form_from_the_chat_template(babbler, monkeypatch)
 {% endfor %}{% endfor %}"""
     monkeypatch.setattr(babbler.tokenizer, "chat_template", template)
     monkeypatch.setattr(babbler.network.generation_config, "eos_token_id", babbler.tokenizer.eos_token_id)
+    assert 'walk={"far": 1};' in babbler.chat(CALLED)
+    nested = {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/$defs/A"}, "b": {"const": 1}},
+        "required": ["b"],
+    }
+    recursive = ToolCall([{"name": "nest", "parameters": {"$ref": "#/$defs/A", "$defs": {"A": nested}}}])
+    assert lablib.generate(babbler, "Go", max_new_tokens=2, constraint=recursive).steps
     call = ToolCall([{"name": "stop"}, {"name": "go", "parameters": Cat.model_json_schema()}])
     traces = lablib.generate_batch(babbler, ["Go"] * 8, Sampler(), 40, constraint=call, seed=0)
     assert {call.read(babbler, trace.text)[0] for trace in traces} == {"stop", "go"}
