@@ -83,10 +83,11 @@ def _validate(options: Options) -> None:
         require(not taken, f"{out} holds {taken}, which marking would overwrite. Choose another --out.")
 
 
-def _require_a_name(ledger: Facts, offered: Sequence[HandIn], is_new: bool) -> None:
+def _require_a_name(ledger: Facts, offered: Sequence[HandIn], download: Path) -> None:
     """A file that comes alone goes by its own name, which another may have chosen too."""
     senders = {each.sender for each in offered}
-    if is_new and len(senders) == 1 and ledger.people and all("/" not in each.name for each in offered):
+    is_alone = all("/" not in each.name or each.sender.label == download.stem for each in offered)
+    if len(senders) == 1 and ledger.people and is_alone:
         [sender] = senders
         is_used = not sender.layout and any(each.sender == sender for each in ledger.hand_ins)
         found, _ = roster.Index(ledger.people).find((sender.label,), sender.label, False)
@@ -111,7 +112,8 @@ def _read(course: Course, options: Options, found: list[File], sources: dict[str
     chosen = folders.choose(lessons, options.lessons) if options.lessons else []
     offered = intake.read(course, owned, lessons, chosen)
     facts = Facts(hand_ins=intake.worth_keeping(offered, f"{course.entries + 1}: {options.download.name!a}"))
-    _require_a_name(ledger, offered, bool(facts.without(ledger).hand_ins))
+    if facts.without(ledger).hand_ins:
+        _require_a_name(ledger, offered, options.download)
     facts.senders = {each.digest + each.name: each.sender.label for each in facts.hand_ins if layout}
     facts.settings = {"layout": layout} if layout == "canvas" else {}
     course.add(facts)

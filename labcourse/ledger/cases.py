@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from labcourse.ledger import facts, roster
-from labcourse.ledger.facts import Claim, Decision, Facts, GivenTime, HandIn, RowKey, safe_id
+from labcourse.ledger.facts import Acceptance, Claim, Decision, Facts, GivenTime, HandIn, RowKey, safe_id
 from labcourse.ledger.lateness import NO_TIME, Lateness, Penalty, shown, span
 from labcourse.lms import times
 from labcourse.lms.owners import plain_name
@@ -54,12 +54,12 @@ class Case:
     def seen(self) -> tuple[str, ...]:
         return tuple(sorted({each.digest for each in self.sent}))
 
-    def was_seen_by(self, decision: facts.Total | facts.Acceptance) -> bool:
+    def was_seen_by(self, decision: facts.Total | Acceptance) -> bool:
         return set(self.seen) <= set(decision.seen)
 
     @cached_property
     def accepted(self) -> set[str]:
-        return {flag for each in self.all(facts.Acceptance) if self.was_seen_by(each) for flag in each.flags}
+        return {flag for each in self.all(Acceptance) if self.was_seen_by(each) for flag in each.flags}
 
     @cached_property
     def hand_ins(self) -> list[HandIn]:
@@ -176,6 +176,15 @@ class Case:
             return failed[-1], is_plain and all(rank(h) <= rank(failed[-1]) and h.order for h in before)
         return [first, *(each for each in before if each.order)][-1], not before
 
+    def may_have_come_sooner(self, attempt: HandIn) -> bool:
+        """Whether the LMS's work is also in a marker's copy, which would count as on time without it."""
+        is_copied = any(not each.sender.layout and each.work == attempt.work for each in self.sent)
+        failed = [each for each in self.hand_ins if each.kind in ("damaged", "other") and each.order]
+        is_excused = not all(map(self.is_late, failed)) or any(
+            "late" in a.flags for a in self.all(Acceptance)
+        )
+        return is_copied and is_excused and bool(attempt.sender.layout) and not self.all(GivenTime)
+
     def lateness(self, attempt: HandIn, score: float) -> Lateness:
         """Lateness is charged or flagged. It is only noted where nothing points to it."""
         (source, is_sure), due = self._timed_by(attempt), self.due
@@ -187,7 +196,7 @@ class Case:
             elif not all(map(self.is_late, self.contenders)):
                 review = "it is late, and replaces work that was on time; set a penalty, or --accept it"
             stamp = self.ledger.stamps.get("".join(source.sender.ids))
-            if penalty and stamp and stamp.is_extended and not self.all(facts.Extension):
+            if penalty and stamp and stamp.is_extended and not (stamp.is_late and self.all(facts.Extension)):
                 review = "the worksheet says that they have an extension; give it with --extend"
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"

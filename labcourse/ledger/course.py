@@ -69,13 +69,14 @@ class Course:
         self._trimmed = cache(lambda path, left_out: release.trimmed(self.source_at(path), left_out))
         if self.records.is_dir():
             lock.acquire()
-        notes, config = self.records / "course.json", root / "nbgrader_config.py"
+        notes = self.records / "course.json"
         self.notes: Notes = load(Notes, notes) if notes.exists() else Notes()
         require(self.notes.format <= FORMAT, f"{root} was written by a newer lablib, so upgrade this one.")
         self.entries = len([*self.records.glob("ledger-*.json")])
         for number in range(max(self.entries, self.notes.format == FORMAT)):
             self.ledger.add(load(Facts, self._entry(number)))
-        self.config = config.read_text("utf-8") if config.exists() else CONFIG + GUARDS
+        self._configs = root / "nbgrader_config.py", self.records / "nbgrader_config.py"  # and its backup
+        self.config = next((p.read_text("utf-8") for p in self._configs if p.exists()), CONFIG + GUARDS)
         self.gradebook = Gradebook(root)
 
     def _entry(self, number: int) -> Path:
@@ -107,7 +108,8 @@ class Course:
             self._new, self.entries = Facts(), self.entries + 1
         self.notes.format = FORMAT
         files.write(self.records / "course.json", self.notes.model_dump_json().encode())
-        files.write(self.root / "nbgrader_config.py", self.config.encode())
+        for path in self._configs:
+            files.write(path, self.config.encode())
 
     def file(self, digest: str) -> Path:
         return self.records / "files" / digest
@@ -154,7 +156,7 @@ class Course:
         self.outcomes[path], self._staged[path] = outcome, OUTCOME.dump_json(outcome)
 
     def cases(self) -> dict[RowKey, Case]:
-        return cases(self.ledger, lateness.penalty_in(self.config, self.root / "nbgrader_config.py"))
+        return cases(self.ledger, lateness.penalty_in(self.config, self._configs[0]))
 
     def rows(self) -> dict[RowKey, Row]:
         return rows_of(self.cases(), self.lessons(), self.outcome)

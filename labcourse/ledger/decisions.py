@@ -135,7 +135,8 @@ def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
     for text, typed in rulings.handed_in.items():
         (row, who), time = find(text), typed_time(typed, zone)
         require(row.case.sent, f"{row.who} has handed in nothing for {name}.")
-        file = ("late" in row.flags and row.attempt) or (row.case.attempts or row.case.in_play)[-1]
+        is_in_question = "late" in row.flags or (row.late.reason and "other late" not in row.flags)
+        file = (is_in_question and row.attempt) or (row.case.attempts or row.case.in_play)[-1]
         said = f"{row.who} handed in {file.name} at {shown(time, zone)}."
         record(said, facts.GivenTime(who, name, file.content, time))
     for text, typed in rulings.marks.items():

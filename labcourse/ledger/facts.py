@@ -14,6 +14,7 @@ from labcourse.lms.layouts import Sender
 from labcourse.lms.tables import Person, Stamp
 
 SafeId = NewType("SafeId", str)
+OTHER_LESSON = "sent lesson "  # how the `problem` of a notebook in the wrong assignment begins
 
 
 class RowKey(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from labcourse import files
 from labcourse.ledger.course import Course
-from labcourse.ledger.facts import Facts, HandIn
+from labcourse.ledger.facts import OTHER_LESSON, Facts, HandIn
 from labcourse.lms import times
 from labcourse.lms.downloads import File, is_zip
 from labcourse.lms.owners import Owner
@@ -20,6 +20,8 @@ def _read(course: Course, file: File, owner: Owner, lessons: Mapping[str, Lesson
     """The file, once for each lesson that it holds or seems to, or else once with no lesson."""
     data, named = file.path.read_bytes() if file.path else b"", owner.named
     digest = files.digest(data if file.path else [owner.inside, file.size, named.order])
+    if named.sender.layout == "blackboard" and not named.rest:  # a receipt, whose text has the current mark
+        digest = files.digest([owner.inside, named.order])
     stray = HandIn(named.sender, "", "other", file.name, owner.inside, digest, "", "it is not a notebook")
     saved = 0 if named.order else file.saved
     stray = replace(stray, order=named.order, time=named.time, saved=saved, is_sure=owner.is_sure)
@@ -43,20 +45,30 @@ def _read(course: Course, file: File, owner: Owner, lessons: Mapping[str, Lesson
     ] or [replace(stray, problem="it holds no exercise of this course")]
 
 
+def _require_its_lesson(found: Sequence[HandIn], right: Collection[str], chosen: Sequence[str]) -> None:
+    """`right` are those who sent a chosen lesson. Folders may hold a term, in which few have reached it."""
+    held = [each for each in found if each.kind == "worked" and (each.sender.layout or not right)]
+    others = {(each.lesson, each.sender.label) for each in held if each.sender.label not in right}
+    for name, senders in Counter(lesson for lesson, _ in others).most_common(1):
+        holds = f"{name} from {senders} students, and {', '.join(chosen)} from {len(right) or 'none'}"
+        require(senders < 3 * max(len(right), 1), f"This download holds {holds}. Check --lesson.")
+
+
 def read(
     course: Course, owned: Mapping[File, Owner], lessons: Mapping[str, Lesson], chosen: Sequence[str]
 ) -> list[HandIn]:
     """Every file, under each lesson that it was sent for: those `chosen`, or else those of the download."""
     found = {file: _read(course, file, owner, lessons) for file, owner in owned.items()}
     wanted = {name for name in chosen or lessons if lessons[name].questions}
+    if not chosen:  # a zipped work folder holds the handouts of lessons that are still to come
+        begun = {each.lesson for listed in found.values() for each in listed if each.kind != "blank"}
+        wanted = wanted & (begun | {owner.named.assignment for owner in owned.values()}) or wanted
     counted = [each for listed in found.values() for each in listed if each.lesson in wanted]
     own, counts = defaultdict(set), Counter(each.lesson for each in counted)
     for each in counted:
         own[each.sender.label].add(each.lesson)
-    held = {(h.lesson, h.sender.label) for listed in found.values() for h in listed if h.kind == "worked"}
-    for name, senders in Counter(lesson for lesson, _ in held).most_common(0 if counted else 1):
-        mistaken = f"This download holds {name} from {senders} students, and none of {', '.join(chosen)}."
-        require(senders < 3 or any(o.named.assignment for o in owned.values()), f"{mistaken} Check --lesson.")
+    if not any(owner.named.assignment for owner in owned.values()):
+        _require_its_lesson([each for listed in found.values() for each in listed], own.keys(), chosen)
     # An LMS's download is for one assignment, which most of its notebooks show.
     main = {name for name, count in counts.items() if 3 * count >= 2 * len(counted)}
     hand_ins = []
@@ -73,7 +85,7 @@ def read(
         if first.lesson:
             others = assignment - own[first.sender.label] if theirs else assignment
             others = others or ({""} if not (own[first.sender.label] or folder in lessons) else set())
-            first = replace(first, kind="other", work="", problem=f"sent lesson {first.lesson}")
+            first = replace(first, kind="other", work="", problem=OTHER_LESSON + first.lesson)
         else:
             others = own[first.sender.label] if first.kind == "helper" else set()
             others = others or assignment or (set() if folder in lessons else set(counts) or {""})

@@ -95,6 +95,8 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         if is_same_system and not found:  # a username can change, and a student's number does not
             found, by_id = index.find(row.ids[1:], row.name, False)
             found = [s for s in found if s not in claimed and _share_a_word(row.name, before[s].name)]
+        if table.kind.name != ledger.settings.get("roster_kind"):  # two systems may share only the names
+            by_id = by_id or (names.count(row.name) == 1 and claimed.isdisjoint(found))
         safe = safe_id(row.ids[0] if row.ids else row.name)
         student = found[0] if len(found) == 1 and (by_id or not row.ids) else safe[:43] + safe[43:][-7:]
         if ticket and not row.ids and names.count(row.name) > 1:

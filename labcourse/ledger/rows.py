@@ -8,7 +8,7 @@ from typing import TypeVar
 from labcourse import files
 from labcourse.jobs import Verdict
 from labcourse.ledger import facts, totals
-from labcourse.ledger.cases import Case, rank
+from labcourse.ledger.cases import GIVE_TIME, Case, rank
 from labcourse.ledger.facts import Basis, Comment, HandIn, HandMark, RowKey, Total, safe_id
 from labcourse.ledger.lateness import Lateness
 from labcourse.ledger.outcomes import Outcome
@@ -201,6 +201,8 @@ def _best(case: Case, rows: list[Row]) -> Row:
         elif (other.score or 0) > (best.score or 0) and not any(each.by_hand for each in best.questions):
             lower = f"this copy replaced one that had {other.score:g}, with only its date to go by"
             best.flags["lower"] = f"{lower}; {REPLACE}"
+        elif other.late.review and not best.late.review and (other.raw_score or 0) > (best.raw_score or 0):
+            best.flags["other late"] = f"{other.attempt.name} may earn more: {other.late.review}"
     count = len({(each.name, each.content) for each in case.attempts})  # a migrated file may come again
     if count > 1:
         which = "latest worked attempt" if best.attempt == case.attempts[-1] else "attempt that earns most"
@@ -252,6 +254,8 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
         note = joined(damage, f"an earlier attempt has {row.score:g}")
         return Row(case, "unreadable", most, note, {"damage": f"{note}, which --accept would let count"})
     row.explanation, row.flags["damage"] = joined(row.explanation, damage), damage
+    if row.late.penalty and row.attempt and case.may_have_come_sooner(row.attempt):
+        row.flags["sooner"] = f"it is charged as late, but you had the same work in a folder; {GIVE_TIME}"
     if row.score != most:
         row.flags["later"] = joined(*(f"a later attempt, {each}" for each in _problems(case.passed_over)))
     for attempt, other in zip(case.attachments, rows[len(case.contenders) :], strict=True):

@@ -39,8 +39,10 @@ def lateness(case: Case, total: Total, score: float, counted: HandIn | None) -> 
     if late.penalty:
         others = [h for h in seen if h.order and h.kind not in ("blank", "helper") and not case.is_late(h)]
     else:
-        others = [h for h in (*case.passed_over, *case.damaged) if h in seen and case.is_late(h)]
-    if others and case.penalty and not (late.review or case.all(GivenTime)):
+        rivals = [*case.passed_over, *case.damaged, *(h for h in case.attempts if h.work != seen[-1].work)]
+        others = [h for h in rivals if h in seen and case.is_late(h)]
+    other = others[-1].name if others else "work that came sooner" if late.penalty and not total.seen else ""
+    if other and case.penalty and not (late.review or case.all(GivenTime)):
         verdict = "is charged as late" if late.penalty else "is taken as on time"
-        return replace(late, review=f"your total {verdict}, but may be for {others[-1].name}; {GIVE_TIME}")
+        return replace(late, review=f"your total {verdict}, but may be for {other}; {GIVE_TIME}")
     return late

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from labcourse.lms import times
@@ -18,11 +20,12 @@ class Kind:
     name: str
     sign: str  # a pattern that one of its headings fits
     ids: tuple[str, ...]  # the columns that say who a row is, the best first
-    marks: str = r"(?P<title>.+)"  # a pattern for the heading of a column of marks
+    marks: str  # a pattern for the heading of a column of marks
 
 
 BRIGHTSPACE = r"(?P<title>.+) points grade(?:.*maxpoints:\s*(?P<most>[\d.]+))?.*"
 BLACKBOARD = r"(?P<title>.+?)\s*(?:\[total pts: (?P<most>[\d.,]+).*\])?\s*\|\d+"
+PLAIN = r"(?P<title>.+?)(?:\s*(?:\(|/|\(?out of) ?(?P<most>\d{1,3})(?: ?(?:pts|points|marks))?\)?)?"
 PLAIN_IDS = "id", "student id", "id number", "username", "login", "email", "email address", "student"
 MOODLE_IDS = "email address", "id number", "username", "identifier"
 KINDS = (
@@ -30,17 +33,17 @@ KINDS = (
     Kind("moodle", "identifier", MOODLE_IDS, "grade(?P<title>)"),
     Kind("brightspace", "end-of-line indicator", ("username", "orgdefinedid", "email"), BRIGHTSPACE),
     Kind("blackboard", r".*\|\d+", ("username", "student id"), BLACKBOARD),
-    Kind("plain", "", PLAIN_IDS),
+    Kind("plain", "", PLAIN_IDS, PLAIN),
 )
 NAME_COLUMNS = ("name", "full name", "student name", "student")
 FIRST_NAMES, LAST_NAMES = ("first name", "firstname", "given name"), ("last name", "lastname", "surname")
 WHO = {*NAME_COLUMNS, *FIRST_NAMES, *LAST_NAMES, *(key for kind in KINDS for key in kind.ids)}
 GERMAN = {"id": "identifier", "vollständiger name": "full name", "e-mail-adresse": "email address"}
 GERMAN |= {"bewertung": "grade", "bestwertung": "maximum grade"}
-GERMAN |= {"zuletzt geändert (abgabe)": "last modified (submission)"}
+GERMAN |= {"zuletzt geändert (abgabe)": "last modified (submission)", "fälligkeitsdatum": "due date"}
 TICKET = re.compile(r"([^\d,;]{6,})(\d+)")  # "Participant 501", which Moodle gives anew for each assignment
-# How Moodle's gradebook and Blackboard's head a column that does not show points.
-NOT_POINTS = re.compile(r"\((percentage|letter)\)$|\[total pts: \S+ (percentage|letter|text|complete)")
+# How Moodle's gradebook, a person and Blackboard head a column that does not show points. 10% is a weight.
+NOT_POINTS = r"\((percentage|letter)\)$|[^\d ] ?%\)?$|\[total pts: \S+ (percentage|letter|text|complete)"
 EXCUSED = re.compile("ex|excused|exempt", re.IGNORECASE)
 NO_MARK = re.compile(rf"|-|n/a|needs grading.*|in progress.*|{EXCUSED.pattern}", re.IGNORECASE)
 
@@ -118,6 +121,16 @@ class Table(Sheet):
         match = TICKET.fullmatch(self.cell(self.rows[place], "identifier"))
         return f"Participant {match[2]}" if match and "grade" in self.keys else ""
 
+    @cached_property
+    def _usual_due(self) -> str:
+        return mode([self.cell(row, "due date") for row in self.filled.values()] or [""])
+
+    def extension(self, row: list[str]) -> str:
+        """What a Moodle worksheet says of a student's own due time. An override has a column to itself."""
+        granted = re.search("(Extension|Verläng).*", self.cell(row, "status"))
+        due = self.cell(row, "due date")
+        return granted[0] if granted else due if due != self._usual_due else ""
+
     def stamps(self, known: Mapping[str, Stamp]) -> dict[str, Stamp]:
         """By ticket, less any that is older than the one `known`."""
         found = {}
@@ -127,7 +140,7 @@ class Table(Sheet):
             order, before = times.read(time)[1], known.get(self.ticket(place))
             is_older = order and before and order < times.read(before.time)[1]
             if self.ticket(place) and (time or is_late) and not is_older:
-                is_extended = re.search("Extension|Verläng", status) or (before and before.is_extended)
+                is_extended = self.extension(row) or (before and before.is_extended)
                 found[self.ticket(place)] = Stamp(time or status, is_late, bool(is_extended))
         return found
 
@@ -168,7 +181,7 @@ class Table(Sheet):
         """What a column is out of, where the file says."""
         heading, stated = self.headings[column], self._stated_most(column)
         is_numeric = all(re.fullmatch(r"-?[\d.,]+", each) for each in self.marks_in(column))
-        is_points = is_numeric and not NOT_POINTS.search(self.keys[column]) and "scale" not in self.keys
+        is_points = is_numeric and not re.search(NOT_POINTS, self.keys[column]) and "scale" not in self.keys
         require(is_points, f"“{heading}” does not hold points. Export that column shown as a score.")
         is_clear = not stated or read_number(stated) is not None
         require(is_clear, f"It is not clear what “{heading}” is out of. Write {stated} in digits alone.")

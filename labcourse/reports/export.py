@@ -12,8 +12,9 @@ from pathlib import Path
 from labcourse import files
 from labcourse.ledger import intake, roster
 from labcourse.ledger.course import Course, opened
-from labcourse.ledger.facts import Facts, safe_id
+from labcourse.ledger.facts import OTHER_LESSON, Facts, safe_id
 from labcourse.ledger.rows import Row
+from labcourse.lms import times
 from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
 from labcourse.notebooks import folders
 from labcourse.reports.publishing import printable, publish
@@ -93,8 +94,11 @@ def _held(row: Row, options: Options, old: str, table: Table, cells: list[str]) 
     if row.status == "missing":
         if table.cell(cells, "last modified (submission)").strip("-"):
             return "submitted by this file, but in no download"
-        if row.case.due and row.case.due > datetime.now(UTC).replace(tzinfo=None):
+        now, extension = datetime.now(UTC).replace(tzinfo=None), table.extension(cells)
+        if row.case.due and row.case.due > now:
             return "not due yet"
+        if extension and (times.in_utc(times.read(extension)[0], row.case.ledger.zone) or now) >= now:
+            return "has an extension by this file"
         is_empty = old == "-" or not old.strip("0.,")
         return "" if options.zero_missing and is_empty and not (row.note or row.flags) else "missing"
     can_be_sent = row.status == "graded" or (row.status == "excused" and table.kind.name == "canvas")
@@ -182,8 +186,10 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
         course.add(Facts(stamps=table.stamps(course.ledger.stamps) if table else {}))  # it may show late work
         course.add(Facts(hand_ins=list(intake.stamped(course.ledger))))
         rows, lessons = course.rows(), defaultdict(list)
+        strays = {(row.student, each.problem) for row in rows.values() if row.flags for each in row.case.sent}
         for row in (row for row in rows.values() if row.lesson):
-            lessons[row.lesson].append(row)
+            is_astray = row.status == "missing" and (row.student, OTHER_LESSON + row.lesson) in strays
+            lessons[row.lesson].append(replace(row, status="in another assignment") if is_astray else row)
         require(lessons, f"{out} holds no marks yet.")
         stated = {folders.choose(lessons, [name])[0]: title for name, title in options.columns.items()}
         picked = {name: lessons[name] for name in folders.choose(lessons, chosen)}

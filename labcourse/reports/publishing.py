@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nbformat.v4 import new_notebook
 
@@ -48,6 +48,19 @@ def _for_formgrader(course: Course, rows: Mapping[RowKey, Row]) -> None:
     course.gradebook.write(course.ledger, lessons, rows.values())
 
 
+def _about_lateness(course: Course, rows: Mapping[RowKey, Row]) -> Iterator[str]:
+    """What would show a mistyped or a forgotten --due."""
+    for name, count in Counter(r.lesson for r in rows.values() if r.late.reason.endswith(NO_TIME)).items():
+        yield f"{name}, {count} of its rows: {NO_TIME}."
+    before = set(course.notes.shown)
+    new = [row for key, row in rows.items() if (*key, row.shown) not in before]
+    for name, count in Counter(row.lesson for row in new if row.late.penalty).items():
+        zeros = ", ".join(row.who for row in new if row.lesson == name and row.late.penalty and not row.score)
+        yield f"{name}, newly charged as late: {count}." + (f" Left with 0: {zeros}." if zeros else "")
+    for name in sorted({r.lesson for r in new if r.case.penalty and r.late.time and not r.case.due}):
+        yield f"{name} has no due time, so nothing was deducted. --due gives it one."
+
+
 def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = (), ran: int = 0) -> str:
     """Record what is not recorded yet, write everything, and sum up."""
     course.commit()
@@ -58,8 +71,7 @@ def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = ()
         for row in [rows.get(RowKey(student, lesson))]
         if lesson and (not row or row.shown != before)
     ]
-    untimed = Counter(row.lesson for row in rows.values() if row.late.reason.endswith(NO_TIME))
-    news = [*news, *(f"{name}, {count} of its rows: {NO_TIME}." for name, count in untimed.items())]
+    news = [*news, *_about_lateness(course, rows)]
     if not course.ledger.people and any(each.sender.layout == "moodle" for each in course.ledger.hand_ins):
         news.append("Moodle's worksheet, as --roster, gives the times and joins each student's weeks.")
     news += [f"Marks that changed: {len(changes)}.", *changes] if changes else []

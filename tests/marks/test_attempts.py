@@ -1,9 +1,12 @@
 """Which attempt counts, and what its lateness costs."""
 
+import shutil
+
 import pytest
 import toy
 from toy import attempt
 
+from labcourse.notebooks import release
 from lablib.errors import BadInput
 
 RIGHT, HALF, CUT = toy.worked(), toy.worked(toy.WRONG), toy.saved(toy.worked())[:-60]
@@ -85,6 +88,18 @@ STORIES = {
     ),
     "a late PDF is mended": (PENALTY, [{attempt("s", 5, "a.pdf"): b"%"}, {"s/x.ipynb": RIGHT}], "2.1", ""),
     "a late cut file is mended": (PENALTY, [{attempt("s", 5): CUT}, {"s/x.ipynb": RIGHT}], "2.1", ""),
+    "mended in time, and then sent again": (
+        PENALTY,
+        [{attempt("s", 1): CUT}, {"s/x.ipynb": RIGHT}, {attempt("s", 5): RIGHT}],
+        "2.1",
+        "the same work in a folder",
+    ),
+    "mended late, and then sent again": (
+        PENALTY,
+        [{attempt("s", 4): CUT}, {"s/x.ipynb": RIGHT}, {attempt("s", 5): RIGHT}],
+        "2.1",
+        "",
+    ),
     "a folder's cut file is mended": ("", [{"s/a.ipynb": CUT}, {"s/x.ipynb": RIGHT}], "3", ""),
     "one more print": (PENALTY, [{attempt("s", 4): RIGHT}, {"s/x.ipynb": NOISY}], "2.4", ""),
     "one more print, inside": (PENALTY, [{attempt("s", 4): RIGHT}, {"s/x.ipynb": CHANGED}], "2.4", ""),
@@ -219,8 +234,10 @@ def test_a_whole_class_under_the_wrong_lesson_is_refused(send, tmp_path):
     cubes = toy.add_cubes(tmp_path / "private")
     send({attempt("a", 1): RIGHT}, PENALTY)
     before = toy.snapshot(tmp_path / "marks")
-    with pytest.raises(BadInput, match="holds 03_cubes from 3 students, and none of 01_toy"):
-        send({attempt(each, 9, lab=3): cubes() for each in "abc"}, "--lesson 01")
+    week = {attempt(each, 9, lab=3): cubes() for each in "abc"}
+    for muddled, count in ({}, "none"), ({attempt("d", 9, lab=3): RIGHT}, 1):
+        with pytest.raises(BadInput, match=f"holds 03_cubes from 3 students, and 01_toy from {count}"):
+            send(week | muddled, "--lesson 01")
     assert toy.snapshot(tmp_path / "marks") == before
 
 
@@ -236,6 +253,82 @@ def test_a_match_does_not_take_the_next_file_of_that_name(lablib, results, tmp_p
     for file in "1/lab", "2/bo":
         lablib(f"grade {file}.ipynb --out marks")
     assert results("score") == {("ann", "01"): ("2",), ("bo", "01"): ("3",)}
+
+
+def test_nor_the_next_zip_of_a_work_folder(lablib, tmp_path):
+    (tmp_path / "class.csv").write_text("id\nann\nbo\n")
+    toy.write_files(tmp_path, {"1/work/01_toy.ipynb": HALF, "2/work/01_toy.ipynb": RIGHT})
+    for folder in tmp_path / "1", tmp_path / "2":
+        shutil.make_archive(folder / "work", "zip", folder, "work")
+    lablib("grade 1/work.zip --out marks --solutions private --roster class.csv --match work=ann")
+    with pytest.raises(BadInput, match="Name this one for its student"):
+        lablib("grade 2/work.zip --out marks")
+
+
+def test_a_handout_beside_the_work_does_not_begin_its_lesson(send, results, tmp_path):
+    toy.add_cubes(tmp_path / "private")
+    handout = release.read_lesson(tmp_path / "private/03_cubes.ipynb").handout
+    send({attempt("a", 1): RIGHT, attempt("a", 1, "next.ipynb"): handout, attempt("b", 1): HALF})
+    assert results("review") == {("a", "01"): ("",), ("b", "01"): ("",)}
+
+
+def test_work_in_the_wrong_assignment_gets_no_0_in_its_own(send, lablib, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    (tmp_path / "class.csv").write_text("id,Toy,Cubes\na,,\nb,,\n")
+    send({attempt("a", 1): RIGHT}, "--lesson 01 --roster class.csv")
+    send({attempt("a", 8, lab=3): cubes(), attempt("b", 8, lab=3): RIGHT}, "--lesson 03")
+    assert "Not sent, in another assignment: b" in lablib("export marks class.csv --zero-missing")
+
+
+def test_a_mistyped_or_forgotten_due_time_shows_in_the_summary(send, lablib):
+    said = send({attempt("a", 1): RIGHT, attempt("b", 9): RIGHT}, "--time-zone UTC --late-penalty 20")
+    assert "01_toy has no due time, so nothing was deducted" in said
+    said = lablib("grade --out marks --lesson 01 --due '2026-09-30 17:00'")
+    assert "01_toy, newly charged as late: 2. Left with 0: b." in said
+    assert "as late" not in lablib("grade --out marks")
+
+
+def test_a_backup_of_the_records_holds_the_penalty(send, lablib, results, tmp_path):
+    send({attempt("s", 5): RIGHT}, PENALTY)
+    (tmp_path / "marks").rename(tmp_path / "lost")
+    shutil.copytree(tmp_path / "lost/records", tmp_path / "marks/records")
+    lablib("grade --out marks")
+    assert results("score") == {("s", "01"): ("2.1",)}
+
+
+def test_accepted_work_by_mail_is_not_charged_in_silence_when_it_is_uploaded(send, lablib, results):
+    send({attempt("a", 1): RIGHT}, PENALTY)
+    send({"s/x.ipynb": RIGHT}, "--lesson 01 --accept s")
+    send({attempt("s", 5): RIGHT})
+    assert "the same work in a folder" in results("review")["s", "01"][0]
+    lablib("grade --out marks --lesson 01 --handed-in 's=2026-10-01 18:00'")
+    assert results("score", "review")["s", "01"] == ("3", "")
+
+
+def test_a_given_time_is_for_the_late_attempt_that_counts(send, lablib, results):
+    send({attempt("s", 3): RIGHT, attempt("s", 5): HALF}, PENALTY)
+    lablib("grade --out marks --lesson 01 --handed-in 's=2026-10-01 18:00'")
+    assert results("score", "review") == {("s", "01"): ("3", "")}
+
+
+def test_a_total_is_not_given_either_attempts_time_in_silence(send, results):
+    send({attempt("a", 1): RIGHT, attempt("a", 5): HALF}, f"{PENALTY} --mark a=2")
+    assert "is taken as on time, but may be for" in results("review")["a", "01"][0]
+
+
+def test_nor_is_a_total_charged_in_silence_for_a_file_that_came_after_it(send, results, tmp_path):
+    (tmp_path / "class.csv").write_text("id\na\ns\n")
+    send({attempt("a", 1): RIGHT}, f"{PENALTY} --roster class.csv --mark s=3")
+    send({attempt("s", 5, "a.pdf"): b"%"}, "--lesson 01")
+    assert "is charged as late, but may be for work that came sooner" in results("review")["s", "01"][0]
+
+
+def test_blackboards_receipt_is_no_new_work_when_it_shows_the_mark(send, results):
+    pdf = {attempt("s", 1, "a.pdf"): b"%"}
+    receipt = attempt("s", 1, "").removesuffix("_") + ".txt"
+    send(pdf | {receipt: b"Name: S (s)\nCurrent Grade: Needs Grading"}, "--lesson 01 --mark s=2")
+    send(pdf | {receipt: b"Name: S (s)\nCurrent Grade: 2"}, "--lesson 01")
+    assert results("score", "review") == {("s", "01"): ("2", "")}
 
 
 def test_a_zip_of_all_the_work_changes_no_lesson_but_the_chosen_one(send, results, tmp_path):

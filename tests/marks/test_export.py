@@ -215,3 +215,61 @@ def test_a_column_that_is_in_doubt_is_never_written(text, words, send, export, t
     with pytest.raises(BadInput, match=words):
         export(text)
     assert toy.snapshot(tmp_path / "marks") == before
+
+
+def test_a_longer_extension_in_the_worksheet_is_not_charged_in_silence(send, results, tmp_path):
+    longer = "Submitted - Extension granted until: Friday, 9 October 2026, 5:00 PM"
+    (tmp_path / "sheet.csv").write_text(worksheet().replace(WORDS["en"][1], longer))
+    send(
+        {moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv --extend 'Ann Lee=2026-10-03 17:00'"
+    )
+    assert "give it with --extend" in results("review")["a@x.test", "01"][0]
+
+
+def test_nor_is_an_override_that_would_let_a_later_attempt_count(send, lablib, results, tmp_path):
+    def sheet(time):
+        rows = worksheet(time=time).replace(WORDS["en"][1], "Submitted").splitlines()
+        rows.append(rows[-1].replace("502", "503").replace("Bo Roe", "Cy Doe").replace("b@", "c@"))
+        dues = "Due date", "16 October 2026, 5:00 PM", *["2 October 2026, 5:00 PM"] * 2
+        text = "".join(f'{row},"{due}"\n' for row, due in zip(rows, dues, strict=True))
+        (tmp_path / "sheet.csv").write_text(text)
+
+    for time, work in ("1 October 2026, 9:00 AM", HALF), ("15 October 2026, 9:00 AM", RIGHT):
+        sheet(time)
+        send({moodle("Ann Lee_501"): work}, f"{TERM} {DUE} --roster sheet.csv")
+    assert "may earn more: the worksheet says" in results("review")["a@x.test", "01"][0]
+    lablib("grade --out marks --lesson 01 --extend 'Ann Lee=2026-10-16 17:00'")
+    assert results("score", "review")["a@x.test", "01"] == ("3", "")
+
+
+@pytest.mark.parametrize(("until", "zeros"), [("3 October 2025", 1), ("3 October 2226", 0), ("3/10/26", 0)])
+def test_no_0_is_sent_during_an_extension_that_only_the_worksheet_has(until, zeros, send, export, tmp_path):
+    text = worksheet().replace("None", f'"No submission - Extension granted until: Friday, {until}, 5:00 PM"')
+    (tmp_path / "sheet.csv").write_text(text)
+    send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} --roster sheet.csv")
+    assert export(text, "--scale --zero-missing").count(",0,") == zeros
+
+
+def test_a_roster_from_another_system_keeps_each_students_decisions(send, lablib, results, tmp_path):
+    (tmp_path / "office.csv").write_text("email,name\nann.lee@x.test,Ann Lee\n")
+    (tmp_path / "lms.csv").write_text("Last Name,First Name,Username,Toy |11\nLee,Ann,al7,\n")
+    extension = "--extend 'Ann Lee=2026-10-09 17:00'"
+    lablib(f"grade --out marks --solutions private {TERM} {DUE} --roster office.csv {extension}")
+    send({toy.attempt("al7", 5): RIGHT}, "--roster lms.csv")
+    assert results("score", "review") == {("ann.lee@x.test", "01"): ("3", "")}
+
+
+@pytest.mark.parametrize("heading", ["Toy (100)", "Toy /100", "Toy (out of 100)", "Toy (100 pts)"])
+def test_a_plain_heading_may_say_what_it_is_out_of(heading, send, export):
+    send({"a/x.ipynb": RIGHT})
+    with pytest.raises(BadInput, match="is out of 100"):
+        export(f"id,{heading}\na,\n")
+    assert export(f"id,{heading}\na,\n", "--scale").endswith("a,100\n")
+
+
+def test_a_plain_column_of_percentages_is_refused_and_a_weight_is_not(send, export):
+    send({"a/x.ipynb": RIGHT})
+    for heading in "Toy %", "Toy (%)":
+        with pytest.raises(BadInput, match="does not hold points"):
+            export(f"id,{heading}\na,\n")
+    assert export("id,Toy (10%)\na,\n").endswith("a,3\n")
