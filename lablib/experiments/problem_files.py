@@ -30,8 +30,12 @@ def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
                 ) from error
 
 
-def require_choices_in(question: str, fields: Mapping[str, object]) -> None:
-    """Only the question is put to the model, which could then only guess a letter."""
+def require_whole(question: str, fields: Mapping[str, object]) -> None:
+    """Only the question is put to the model, which could only guess without its passage or its choices."""
+    for name in "context", "passage", "article", "paragraph", "document":
+        words = str(fields.get(name, "")).split()  # a few words are a label, such as "Quiz 3"
+        is_seen = len(words) < 6 or " ".join(words) in " ".join(question.split())
+        require(is_seen, f"no model sees its `{name}`. Put that text in the question, or rename the field.")
     answer, texts = str(fields.get("answer")), []
     for name, given in fields.items():
         if re.fullmatch(r"(choice|option)(s|[ _]?\w)", str(name)) or (

@@ -9,7 +9,7 @@ from random import Random
 
 from lablib.errors import BadInput, require
 from lablib.experiments.answers import Answer, read_answer
-from lablib.experiments.problem_files import COLUMNS, json_lines, require_choices_in, sheet_rows
+from lablib.experiments.problem_files import COLUMNS, json_lines, require_whole, sheet_rows
 from lablib.spreadsheet import Sheet, read_text
 
 MAX_GENERATED = 2000
@@ -101,7 +101,7 @@ def _problem(entry: object, where: str, decimal_commas: bool = False) -> Problem
         case {"question": str(question), "answer": answer} | (str(question), answer) if question.strip():
             fields = entry if isinstance(entry, dict) else {}
             try:
-                require_choices_in(question, fields)
+                require_whole(question, fields)
                 return Problem(
                     question, read_answer(answer, decimal_commas), str(fields.get("kind") or "yours")
                 )

@@ -76,6 +76,7 @@ def test_a_csv_reads_alike_however_a_spreadsheet_saved_it(separator, encoding, e
         ('{"question": "Which?", "choices": {"text": ["cat", "fig"]}, "answer": "B"}', "its choices"),
         ('{"question": "Which?", "options": {"A": "cat", "B": "fig"}, "answer": "B"}', "its choices"),
         ('{"question": "Which?", "choices": ["1", "2", "4"], "answer": 1}', "its choices"),
+        ("Context,question,answer\nAnn went to Rome in May.,Where did she go?,Rome", "sees its `context`"),
         ("question,answer,answer\na,1,2", "two columns"),
     ],
 )
@@ -298,6 +299,7 @@ def test_filler_is_split_at_any_scripts_stops(sentences, tmp_path):
         '{"question": "a", "answer": 1, "choices": [1, 2]}\n["b", 2]',
         "[Draft] Quiz 3\nquestion,answer\na,1\nb,2",
         "question,answer,options\na,1,\nb,2,1|2",
+        "question,answer,context\na,1,Quiz 3\nb,2,",
         "question,answer,id\na,1,200\nb,2,201",
     ],
 )
