@@ -92,7 +92,7 @@ def check_against_what_was_sent(row, sent, layout):
     assert all(each.kind != "limit" for each in worked if each.day >= counted.day), "law 7"
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 6))])
 def test_the_laws_hold_over_a_random_term(seed, lablib, tmp_path):
     rng, private = random.Random(seed), tmp_path / "private"
     layout = rng.choice(["blackboard", "blackboard", "canvas", "folders"])

@@ -204,6 +204,7 @@ CHAT = [
 ]
 
 
+@pytest.mark.slow
 def test_one_seeded_request_gives_one_text_fresh_partly_cached_or_traced(backend):
     sampler = Sampler(1.0)
     requests = [Request(prompt, seed=seed) for prompt in ("Tell me a story.", CHAT) for seed in (1, 2)]

@@ -86,7 +86,7 @@ def worked_on(handout, rng):
     return notebook
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_all_that_the_learner_wrote_is_kept_in_order_and_the_lesson_is_the_new_one(seed, tmp_path):
     rng, first = Random(seed), release.make(lesson(), toy.NAME)
     path = tmp_path / "work" / f"{toy.NAME}.ipynb"
