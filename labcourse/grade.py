@@ -111,7 +111,8 @@ def _read(course: Course, options: Options, found: list[File], sources: dict[str
     owned = owners(work, options.download, lessons, layout, earlier, students)
     chosen = folders.choose(lessons, options.lessons) if options.lessons else []
     offered = intake.read(course, owned, lessons, chosen)
-    facts = Facts(hand_ins=intake.worth_keeping(offered, f"{course.entries + 1}: {options.download.name!a}"))
+    download = f"{course.entries + 1}: {options.download.name!a}"
+    facts = Facts(hand_ins=intake.worth_keeping(ledger, offered, download))
     if facts.without(ledger).hand_ins:
         _require_a_name(ledger, offered, options.download)
     facts.senders = {each.digest + each.name: each.sender.label for each in facts.hand_ins if layout}

@@ -85,7 +85,7 @@ def read(
         if first.lesson:
             others = assignment - own[first.sender.label] if theirs else assignment
             others = others or ({""} if not (own[first.sender.label] or folder in lessons) else set())
-            first = replace(first, kind="other", work="", problem=OTHER_LESSON + first.lesson)
+            first = replace(first, kind="other", problem=OTHER_LESSON + first.lesson)
         else:
             others = own[first.sender.label] if first.kind == "helper" else set()
             others = others or assignment or (set() if folder in lessons else set(counts) or {""})
@@ -95,13 +95,16 @@ def read(
     return hand_ins
 
 
-def worth_keeping(hand_ins: Sequence[HandIn], download: str) -> list[HandIn]:
-    """Less what only lay beside a worked notebook, such as a picture, which could change no row."""
+def worth_keeping(ledger: Facts, hand_ins: Sequence[HandIn], download: str) -> list[HandIn]:
+    """Less what only lay beside a worked notebook, such as a picture or a lesson that has come before."""
     worked = {(each.sender.label, each.lesson, each.moment) for each in hand_ins if each.kind == "worked"}
+    came = {(h.sender.name or h.sender.label, OTHER_LESSON + h.lesson) for h in ledger.hand_ins}
     return [
         replace(each, download=download)
         for each in hand_ins
-        if each.kind != "other" or (each.sender.label, each.lesson, each.moment) not in worked
+        if each.kind != "other"
+        or (each.sender.label, each.lesson, each.moment) not in worked
+        or (each.work and (each.sender.name or each.sender.label, each.problem) not in came)
     ]
 
 

@@ -186,7 +186,7 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
         course.add(Facts(stamps=table.stamps(course.ledger.stamps) if table else {}))  # it may show late work
         course.add(Facts(hand_ins=list(intake.stamped(course.ledger))))
         rows, lessons = course.rows(), defaultdict(list)
-        strays = {(row.student, each.problem) for row in rows.values() if row.flags for each in row.case.sent}
+        strays = {(row.student, each.problem) for row in rows.values() for each in row.case.sent if each.work}
         for row in (row for row in rows.values() if row.lesson):
             is_astray = row.status == "missing" and (row.student, OTHER_LESSON + row.lesson) in strays
             lessons[row.lesson].append(replace(row, status="in another assignment") if is_astray else row)

@@ -272,12 +272,19 @@ def test_a_handout_beside_the_work_does_not_begin_its_lesson(send, results, tmp_
     assert results("review") == {("a", "01"): ("",), ("b", "01"): ("",)}
 
 
-def test_work_in_the_wrong_assignment_gets_no_0_in_its_own(send, lablib, tmp_path):
+@pytest.mark.parametrize("has_both", [False, True])
+def test_work_in_the_wrong_assignment_gets_no_0_in_its_own(send, lablib, tmp_path, has_both):
     cubes = toy.add_cubes(tmp_path / "private")
-    (tmp_path / "class.csv").write_text("id,Toy,Cubes\na,,\nb,,\n")
+    (tmp_path / "class.csv").write_text("id,Toy,Cubes\na,,\nb,,\nc,,\n")
     send({attempt("a", 1): RIGHT}, "--lesson 01 --roster class.csv")
-    send({attempt("a", 8, lab=3): cubes(), attempt("b", 8, lab=3): RIGHT}, "--lesson 03")
-    assert "Not sent, in another assignment: b" in lablib("export marks class.csv --zero-missing")
+    handout = release.read_lesson(tmp_path / "private/01_toy.ipynb").handout
+    files = {attempt(who, 8, lab=3): cubes() for who in "ac" + "b" * has_both}
+    files |= {attempt("b", 8, "old.ipynb", lab=3): RIGHT, attempt("c", 8, "old.ipynb", lab=3): handout}
+    send(files, "--lesson 03")
+    said = lablib("export marks class.csv --zero-missing")
+    assert "Not sent, in another assignment: b\n" in said and "Given 0, as nothing came: c\n" in said
+    lablib("grade --out marks --lesson 01 --mark b=0")
+    assert "another assignment" not in lablib("export marks class.csv --zero-missing")
 
 
 def test_a_mistyped_or_forgotten_due_time_shows_in_the_summary(send, lablib):
