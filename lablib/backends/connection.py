@@ -18,6 +18,7 @@ Json = Mapping[str, Any]
 Remedies = Mapping[int | None, str]  # what to do about each HTTP status, and under None about any other fault
 
 TOO_LONG = re.compile(r"context.(size|length|window)|maximum model length|max_model_len", re.IGNORECASE)
+STAND_IN_LENGTH = 20  # a key that is no longer, such as "not-needed", may be a model's own words
 NO_DATA = re.compile(r":|event:|id:|retry:|(data:)?\s*(\[DONE\]\s*)?$")
 
 
@@ -109,7 +110,9 @@ class Connection:
         try:
             for part in self._exchange(path, body, seconds, retries):
                 part = {"data": part} if isinstance(part, list) else part  # as some list their models
-                if part.get("error") or part.get("object") == "error":
+                # Some gateways send their own error as a reply. It must not be cached with the key in it.
+                has_key = any(each[STAND_IN_LENGTH:] and each in json.dumps(part) for each in self._secrets)
+                if part.get("error") or part.get("object") == "error" or has_key:
                     raise self._refusal(None, json.dumps(part))
                 yield part
         except (json.JSONDecodeError, AttributeError):

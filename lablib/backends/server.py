@@ -37,6 +37,7 @@ NO_SUCH_SETTING = re.compile(
     r"|deprecated|removed|invalid option|only the default",
     re.IGNORECASE,
 )
+FILTERED = re.compile(r"content.?(management )?(filter|polic)|usage polic|safety reason", re.IGNORECASE)
 
 
 def prompt_bytes(request: Request) -> int:
@@ -248,8 +249,12 @@ class Server(Backend):
 
     def _answer(self, request: Request, sampler: Sampler, limit: int, top: int = 0) -> Stream:
         """The reply, whole. A server acts on a stop string in thinking too, and is then asked again."""
-        # A server also holds back text that may become a stop string, and then mixes up the logprobs.
-        stream = self._send(request, sampler, limit, top, stop=not (self.thinks or top))
+        try:  # A server also holds back text that may become a stop string, and then mixes up the logprobs.
+            stream = self._send(request, sampler, limit, top, stop=not (self.thinks or top))
+        except ServerError as error:
+            if error.status == 400 and FILTERED.search(error.said):  # the other prompts can go on
+                return Stream(finish_reason="content_filter")
+            raise
         thinking, answer = stream.split()
         if "stop" in stream.sent and (self.thinks is None or (thinking and not answer.strip())):
             whole = self._send(request, sampler, limit, stop=False)

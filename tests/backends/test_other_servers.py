@@ -365,6 +365,30 @@ def test_a_reply_that_the_server_gave_up_is_cut_off_and_not_cached(finish):
     assert reply.hit_limit and finish in reply.note and not reply.cached
 
 
+@pytest.mark.parametrize("rule", ["our content management policy", "a usage policy", "ContentPolicy 7"])
+def test_a_prompt_that_a_filter_turns_away_does_not_stop_its_arm(rule):
+    def chat(body):
+        is_barred = body["messages"][-1]["content"] == "13"
+        return (
+            (400, {"error": {"message": f"It breaks {rule}", "param": "prompt"}})
+            if is_barred
+            else events(body)
+        )
+
+    with connected(chat) as llm:
+        barred, other = run_arm(llm, "arm", str, [Problem("13", 13), Problem("12", 12)], 8)
+    assert other.correct and not barred.correct and "content_filter" in barred.reply.note
+
+
+def test_a_reply_that_quotes_the_key_is_an_error_and_a_stand_in_for_a_key_is_not():
+    key = "made-up-secret-of-a-real-length"
+    with stand_in(lambda path, body, _: events(body) if body else (404, {})) as url:
+        with pytest.raises(ServerError, match=r"No credit on \[key\]") as caught:
+            ask(lablib.connect("openai", "m", base_url=url, api_key=key), Request(f"No credit on {key}"))
+        llm = lablib.connect("openai", "m", base_url=url, api_key="not-needed")
+        assert ask(llm, Request("not-needed")).text == "not-needed" and key not in str(caught.value)
+
+
 def test_a_refusal_is_the_reply_and_is_not_marked():
     with connected(lambda body: events(body, {"refusal": "I cannot"}, {"refusal": " add 12."})) as llm:
         (attempt,) = run_arm(llm, "arm", str, [Problem("Hello", 12)], 8)
