@@ -222,6 +222,7 @@ def grade(options: Options) -> str:
         work = _choose(course, options, chosen)
         if work:
             _run(course, options, work)
+        news += () if options.renews_tests else editions.mended_since(course)
         rows = course.rows()
         summary = publish(course, rows, news, len(work))
         if options.download:

@@ -10,9 +10,8 @@ from typing import TypeVar
 
 from labcourse.ledger import facts, roster
 from labcourse.ledger.facts import Acceptance, Claim, Decision, Facts, GivenTime, HandIn, RowKey, safe_id
-from labcourse.ledger.lateness import NO_TIME, Lateness, Penalty, shown, span
+from labcourse.ledger.lateness import IN_TIME, NO_TIME, Lateness, Penalty, shown, span
 from labcourse.lms import times
-from labcourse.lms.owners import plain_name
 from labcourse.notebooks.submission import MOST_HELPERS
 
 Kind = TypeVar("Kind", bound=Decision)
@@ -40,10 +39,11 @@ class Case:
     key: RowKey
     ledger: Facts
     penalty: Penalty | None
+    others_have_times: bool = False
+    others_are_called_late: bool = False
     sent: list[HandIn] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     doubt: str = ""  # about whose it is
-    others_have_times: bool = False
     is_expected: bool = False
     not_downloaded: set[str] = field(default_factory=set)  # the times of submissions that a worksheet lists
 
@@ -129,7 +129,7 @@ class Case:
         earlier = [
             each for each in self.attempts if each not in self.contenders and each.moment == first.moment
         ]
-        return [each for each in earlier if plain_name(each.inside[-1]) != plain_name(first.inside[-1])]
+        return [each for each in earlier if each.inside[-1] != first.inside[-1]]
 
     @property
     def to_run(self) -> list[HandIn]:
@@ -139,7 +139,7 @@ class Case:
     def passed_over(self) -> list[HandIn]:
         """Later attempts that hold nothing to mark, such as a PDF. nbgrader keeps no attempt but the last."""
         last = max(map(rank, self.attempts), default=())
-        marked = {each.moment for each in self.hand_ins if each.kind != "other"}
+        marked = {each.moment for each in self.hand_ins if each.kind not in ("other", "blank")}
         placed = [h for h in self.in_play if h.sender.is_called_late or (h.order and not h.sender.receipts)]
         return [each for each in placed if rank(each) > last and each.moment not in marked]
 
@@ -148,9 +148,24 @@ class Case:
         due = self.ledger.due.get(self.key.lesson)
         return due and max([due, *(each.until or due for each in self.all(facts.Extension)[-1:])])
 
+    @cached_property
+    def given_times(self) -> dict[str, datetime]:
+        """By the work's content."""
+        given: dict[str, datetime] = {}
+        for each in self.all(GivenTime):
+            given = given | {each.content: each.time} if each.time else {}
+        return given
+
+    def _given_time(self, each: HandIn) -> datetime | None:
+        """Where one file came both in time and late, it is for the late one."""
+        is_in_time = each.order and not each.sender.is_called_late
+        came_again = is_in_time and any(
+            h.digest == each.digest and h.sender.is_called_late for h in self.sent
+        )
+        return None if came_again else self.given_times.get(each.content)
+
     def time(self, each: HandIn) -> datetime | None:
-        given = [decision.time for decision in self.all(GivenTime) if decision.content == each.content]
-        return given[-1] if given else times.in_utc(each.time, self.ledger.zone)
+        return self._given_time(each) or times.in_utc(each.time, self.ledger.zone)
 
     def is_late(self, each: HandIn) -> bool:
         time = self.time(each) if self.due else None
@@ -158,7 +173,7 @@ class Case:
 
     def _timed_by(self, attempt: HandIn) -> tuple[HandIn, bool]:
         """The hand-in whose time an attempt has, and whether it surely came no later."""
-        if any(decision.content == attempt.content for decision in self.all(GivenTime)):
+        if self._given_time(attempt):
             return attempt, True
         everything = self._attempts(self.hand_ins)
         same = (each for each in everything if (each.work, each.helpers) == (attempt.work, attempt.helpers))
@@ -176,19 +191,23 @@ class Case:
             return failed[-1], is_plain and all(rank(h) <= rank(failed[-1]) and h.order for h in before)
         return [first, *(each for each in before if each.order)][-1], not before
 
-    def may_have_come_sooner(self, attempt: HandIn) -> bool:
-        """Whether the LMS's work is also in a marker's copy, which would count as on time without it."""
+    def may_have_come_sooner(self, attempt: HandIn) -> str:
+        """Why work that the LMS has as late might count as on time, if it might."""
         is_copied = any(not each.sender.layout and each.work == attempt.work for each in self.sent)
-        failed = [each for each in self.hand_ins if each.kind in ("damaged", "other") and each.order]
-        is_excused = not all(map(self.is_late, failed)) or any(
-            "late" in a.flags for a in self.all(Acceptance)
-        )
-        return is_copied and is_excused and bool(attempt.sender.layout) and not self.all(GivenTime)
+        worked = {each.moment for each in self.hand_ins if each.kind == "worked"}
+        failed = [each for each in self.hand_ins if each.order and each.moment not in worked]
+        in_time = [each for each in failed if not self.is_late(each)]
+        if self.given_times or not attempt.sender.layout:
+            return ""
+        if is_copied and (in_time or any("late" in each.flags for each in self.all(Acceptance))):
+            return "you had the same work in a folder"
+        return f"{in_time[-1].name} came in time" if in_time else ""
 
     def lateness(self, attempt: HandIn, score: float) -> Lateness:
         """Lateness is charged or flagged. It is only noted where nothing points to it."""
         (source, is_sure), due = self._timed_by(attempt), self.due
         time, penalty, reason, review = self.time(source), 0.0, "", ""
+        is_ruled = self._given_time(source) or self.all(facts.Extension)
         if due and time and time > due:
             if self.penalty:
                 asked = self.penalty(safe_id(self.key.student), score, (time - due).total_seconds())
@@ -198,6 +217,10 @@ class Case:
             stamp = self.ledger.stamps.get("".join(source.sender.ids))
             if penalty and stamp and stamp.is_extended and not (stamp.is_late and self.all(facts.Extension)):
                 review = "the worksheet says that they have an extension; give it with --extend"
+            elif penalty and stamp and self.others_are_called_late and not source.sender.is_called_late:
+                review = (
+                    "" if is_ruled else "the worksheet does not call it late; check --due, or --extend it"
+                )
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"
             reason += f", {shown(due, self.ledger.zone)}"
@@ -205,6 +228,8 @@ class Case:
             reason = f"the LMS calls it late, but {'no due time is set' if time else NO_TIME}"
             if self.penalty or (due and not all(map(self.is_late, self.contenders))):
                 review = f"{reason}; {'give one with --due' if time else GIVE_TIME}"
+        elif due and source.sender.is_called_late:
+            reason = "" if is_ruled else IN_TIME
         elif due and not time and source.time:
             review = f"its time, {source.time}, is unclear: check --time-zone, or {GIVE_TIME}"
         elif due and not time:
@@ -247,11 +272,11 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     with_lesson = {(each.sender.label, each.digest) for each in sent if each.lesson}
     sent = [each for each in sent if each.lesson or (each.sender.label, each.digest) not in with_lesson]
     placed, found, tickets = roster.place(ledger, sent), dict[RowKey, Case](), defaultdict[str, set[str]](set)
-    timed = {each.lesson for each in sent if each.order}
+    timed, tagged = {h.lesson for h in sent if h.order}, {h.lesson for h in sent if h.sender.is_called_late}
 
     def case(student: str, lesson: str) -> Case:
         key = RowKey(student, lesson)
-        return found.setdefault(key, Case(key, ledger, penalty, others_have_times=lesson in timed))
+        return found.setdefault(key, Case(key, ledger, penalty, lesson in timed, lesson in tagged))
 
     for each in sent:
         student, doubt = placed[Claim(each.sender.label, each.lesson)]

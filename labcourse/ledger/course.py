@@ -50,6 +50,7 @@ class Notes(BaseModel):
     format: int = 1
     warning: str = ""
     shown: list[tuple[str, str, str]] = []  # each row's student, lesson and score, to tell what changes
+    tables: dict[str, str] = {}  # each CSV file's digest, to tell when a person has typed in it
     works: dict[str, dict[str, str]] = {}  # by a notebook's digest, the digest of its answers to each lesson
 
 

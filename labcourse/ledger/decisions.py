@@ -88,6 +88,9 @@ def _score(text: str, most: float) -> float | None:
 
 def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: str) -> Iterator[AnyDecision]:
     if not name:
+        require(
+            text or row.total, f"{row.who} has no total to take back. For one exercise, STUDENT:EXERCISE=."
+        )
         is_corrected = row.total and row.status == "graded" and row.case.was_seen_by(row.total)
         comment = comment or (row.total.comment if row.total and is_corrected else "")
         yield facts.Total(
@@ -103,6 +106,16 @@ def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: st
             cells[cell], left = (min(left, points), None), round(left - min(left, points), 6)
     yield facts.HandMark(who, lesson.name, name, marked.basis, cells)
     yield from [facts.Comment(who, lesson.name, name, marked.basis, comment)] if comment else []
+
+
+def _to_be_timed(row: Row) -> HandIn:
+    """The attempt that counts, if it is late or may be. Else the last, or a PDF that is tagged late."""
+    case, last = row.case, (row.case.attempts or row.case.in_play)[-1]
+    is_late = row.late.reason not in ("", lateness.NO_TIME) and "other late" not in row.flags
+    if row.attempt and (is_late or "late" in row.flags):
+        return row.attempt
+    tagged = [each for each in case.passed_over + case.damaged if each.sender.is_called_late]
+    return tagged[-1] if tagged and not last.sender.is_called_late else last
 
 
 def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
@@ -133,12 +146,11 @@ def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
         said = f"{row.who} has until {shown(until, zone)} for {name}."
         record(said, facts.Extension(row.student, name, until))
     for text, typed in rulings.handed_in.items():
-        (row, who), time = find(text), typed_time(typed, zone)
+        (row, who), time = find(text), typed_time(typed, zone) if typed else None
         require(row.case.sent, f"{row.who} has handed in nothing for {name}.")
-        is_in_question = "late" in row.flags or (row.late.reason and "other late" not in row.flags)
-        file = (is_in_question and row.attempt) or (row.case.attempts or row.case.in_play)[-1]
-        said = f"{row.who} handed in {file.name} at {shown(time, zone)}."
-        record(said, facts.GivenTime(who, name, file.content, time))
+        file = _to_be_timed(row)
+        said = f"handed in {file.name} at {shown(time, zone)}" if time else "has no time given by hand"
+        record(f"{row.who} {said}.", facts.GivenTime(who, name, file.content, time))
     for text, typed in rulings.marks.items():
         assert lesson
         student, _, question = text.rpartition(":")

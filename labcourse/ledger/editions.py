@@ -1,6 +1,7 @@
 """Which source a lesson is marked on. It keeps its exercises and points once a student has been marked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from labcourse.ledger.course import Course
 from labcourse.ledger.facts import Edition, Facts
 from labcourse.notebooks import folders
 from labcourse.notebooks.lesson import Lesson
-from lablib.errors import require
+from lablib.errors import LabError, require
 
 
 def sources(course: Course, given: Path | None) -> tuple[dict[str, Path], list[str]]:
@@ -26,6 +27,20 @@ def sources(course: Course, given: Path | None) -> tuple[dict[str, Path], list[s
 
 def _points(lesson: Lesson) -> Mapping[str, float]:
     return {question.name: question.points for question in lesson.questions}
+
+
+def _tests(lesson: Lesson) -> dict[str, str]:
+    return lesson.digests() | {"the setup cell": lesson.setup}
+
+
+def mended_since(course: Course) -> Iterator[str]:
+    """For a command that leaves the tests as they are: which are no longer those of the solutions."""
+    folder = course.ledger.settings.get("solutions", "")
+    for name, edition in course.ledger.editions.items() if folder else ():
+        path = Path(folder, f"{name}.ipynb")
+        with suppress(OSError, LabError):  # it is gone, or half edited
+            if not _tests(course.lesson(name, edition)).items() <= _tests(course.source_at(path)).items():
+                yield f"{name} is marked on older tests than {folder} has. For those, give --solutions again."
 
 
 def renew(course: Course, path: Path, left_out: Sequence[str], is_frozen: bool) -> list[str]:
@@ -46,8 +61,7 @@ def renew(course: Course, path: Path, left_out: Sequence[str], is_frozen: bool) 
         news = [f"{line} To mark it as it is now, give --lesson {name} --all{others}." for line in news]
     if old:
         new = replace(old, digest=new.digest, left_out=new.left_out)
-        lessons = course.lesson(name, old), course.lesson(name, new)
-        was, now = (each.digests() | {"the setup cell": each.setup} for each in lessons)
+        was, now = (_tests(course.lesson(name, each)) for each in (old, new))
         changed = ", ".join(each for each in was | now if was.get(each) != now.get(each))
         news += [f"The tests of {name} have changed ({changed}), so it was marked again."] if changed else []
     course.add(Facts(editions={name: new}))

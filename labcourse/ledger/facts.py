@@ -94,7 +94,7 @@ class Extension(Decision):
 @dataclass(frozen=True)
 class GivenTime(Decision):
     content: str
-    time: datetime
+    time: datetime | None  # None takes back all that were given for the row
     kind: Literal["time"] = "time"
 
 

@@ -16,6 +16,7 @@ from traitlets.config import Config
 from lablib.errors import BadInput, LabError, require
 
 NO_TIME = "the download gives no time, so nothing was deducted"
+IN_TIME = "the LMS calls it late, but it came by the due time, so nothing was deducted"
 Penalty = Callable[[str, float, float], float | None]  # of a student, a score and the seconds late
 
 

@@ -212,7 +212,7 @@ def _best(case: Case, rows: list[Row]) -> Row:
 
 def _problems(hand_ins: list[HandIn]) -> Iterator[str]:
     for each in hand_ins[:5]:
-        yield f"{each.name}{' cannot be read' if each.kind == 'damaged' else ''}: {each.problem}"
+        yield f"{each.name}{' cannot be read' if each.kind == 'damaged' else ''}: {each.problem or BLANK}"
 
 
 def _several(case: Case) -> str:
@@ -254,8 +254,8 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
         note = joined(damage, f"an earlier attempt has {row.score:g}")
         return Row(case, "unreadable", most, note, {"damage": f"{note}, which --accept would let count"})
     row.explanation, row.flags["damage"] = joined(row.explanation, damage), damage
-    if row.late.penalty and row.attempt and case.may_have_come_sooner(row.attempt):
-        row.flags["sooner"] = f"it is charged as late, but you had the same work in a folder; {GIVE_TIME}"
+    sooner = case.may_have_come_sooner(row.attempt) if row.late.penalty and row.attempt else ""
+    row.flags["sooner"] = sooner and f"it is charged as late, but {sooner}; {GIVE_TIME}"
     if row.score != most:
         row.flags["later"] = joined(*(f"a later attempt, {each}" for each in _problems(case.passed_over)))
     for attempt, other in zip(case.attachments, rows[len(case.contenders) :], strict=True):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from labcourse.ledger.cases import GIVE_TIME, Case
-from labcourse.ledger.facts import GivenTime, HandIn, HandMark, Total
+from labcourse.ledger.facts import HandIn, HandMark, Total
 from labcourse.ledger.lateness import Lateness
 
 
@@ -42,7 +42,7 @@ def lateness(case: Case, total: Total, score: float, counted: HandIn | None) -> 
         rivals = [*case.passed_over, *case.damaged, *(h for h in case.attempts if h.work != seen[-1].work)]
         others = [h for h in rivals if h in seen and case.is_late(h)]
     other = others[-1].name if others else "work that came sooner" if late.penalty and not total.seen else ""
-    if other and case.penalty and not (late.review or case.all(GivenTime)):
+    if other and case.penalty and not (late.review or case.given_times):
         verdict = "is charged as late" if late.penalty else "is taken as on time"
         return replace(late, review=f"your total {verdict}, but may be for {other}; {GIVE_TIME}")
     return late

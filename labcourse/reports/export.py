@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from labcourse import files
-from labcourse.ledger import intake, roster
+from labcourse.ledger import editions, intake, roster
 from labcourse.ledger.course import Course, opened
 from labcourse.ledger.facts import OTHER_LESSON, Facts, safe_id
 from labcourse.ledger.rows import Row
 from labcourse.lms import times
 from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
 from labcourse.notebooks import folders
-from labcourse.reports.publishing import printable, publish
+from labcourse.reports.publishing import keep_edited_tables, printable, publish
 from lablib.errors import require
 
 # Beside a lesson's name, any other word may make a title another assignment's, as in "Samplers quiz".
@@ -194,6 +194,7 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
         stated = {folders.choose(lessons, [name])[0]: title for name, title in options.columns.items()}
         picked = {name: lessons[name] for name in folders.choose(lessons, chosen)}
         lines = _gradebook(course.ledger, picked, table, replace(options, columns=stated)) if table else []
+        lines += [*editions.mended_since(course), *keep_edited_tables(course)]
         publish(course, rows)
         if table:
             target = course.root / "export" / f"filled-{table.name}"

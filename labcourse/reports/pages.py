@@ -107,9 +107,12 @@ def _write_tables(course: Course, rows: Sequence[Row]) -> None:
             exercises.append((*key, q.name, q.score, q.max_score, joined(*q.mistakes), q.comment))
     points = {name: lesson.points for name, lesson in course.lessons().items() if name in in_use}
     header = "student", "name", *points, "total", "max_total", "note"
-    files.write(course.root / "grades.csv", csv_bytes(GRADES.split(), grades))
-    files.write(course.root / "exercises.csv", csv_bytes(EXERCISES.split(), exercises))
-    files.write(course.root / "term.csv", csv_bytes(header, _term(course, rows, points)))
+    tables = {"grades.csv": csv_bytes(GRADES.split(), grades)}
+    tables["exercises.csv"] = csv_bytes(EXERCISES.split(), exercises)
+    tables["term.csv"] = csv_bytes(header, _term(course, rows, points))
+    for name, data in tables.items():
+        files.write(course.root / name, data)
+        course.notes.tables[name] = files.digest(data)
 
 
 def write(course: Course, rows: Sequence[Row], news: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from labcourse import files
 from labcourse.ledger import shown
 from labcourse.ledger.course import Course
 from labcourse.ledger.facts import RowKey, safe_id
-from labcourse.ledger.lateness import NO_TIME
+from labcourse.ledger.lateness import IN_TIME, NO_TIME
 from labcourse.ledger.rows import Row
 from labcourse.notebooks import release
 from labcourse.notebooks.submission import Notebook
@@ -50,8 +50,9 @@ def _for_formgrader(course: Course, rows: Mapping[RowKey, Row]) -> None:
 
 def _about_lateness(course: Course, rows: Mapping[RowKey, Row]) -> Iterator[str]:
     """What would show a mistyped or a forgotten --due."""
-    for name, count in Counter(r.lesson for r in rows.values() if r.late.reason.endswith(NO_TIME)).items():
-        yield f"{name}, {count} of its rows: {NO_TIME}."
+    for why in NO_TIME, IN_TIME:
+        for name, count in Counter(r.lesson for r in rows.values() if r.late.reason.endswith(why)).items():
+            yield f"{name}, {count} of its rows: {why}."
     before = set(course.notes.shown)
     new = [row for key, row in rows.items() if (*key, row.shown) not in before]
     for name, count in Counter(row.lesson for row in new if row.late.penalty).items():
@@ -61,8 +62,20 @@ def _about_lateness(course: Course, rows: Mapping[RowKey, Row]) -> Iterator[str]
         yield f"{name} has no due time, so nothing was deducted. --due gives it one."
 
 
+def keep_edited_tables(course: Course) -> Iterator[str]:
+    """A mark that was typed into a table is no decision, but it is not overwritten in silence."""
+    while course.notes.tables:
+        name, written = course.notes.tables.popitem()
+        data = (course.root / name).read_bytes() if (course.root / name).exists() else b""
+        if data and files.digest(data) != written:
+            kept = f"edited-{files.digest(data)[:6]}-{name}"
+            course.stage(course.root / kept, data)
+            yield f"{name} was edited, which changes no mark: use --mark. Your copy is kept as {kept}."
+
+
 def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = (), ran: int = 0) -> str:
     """Record what is not recorded yet, write everything, and sum up."""
+    news = [*news, *keep_edited_tables(course)]
     course.commit()
     _for_formgrader(course, rows)
     changes = [
@@ -71,7 +84,7 @@ def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = ()
         for row in [rows.get(RowKey(student, lesson))]
         if lesson and (not row or row.shown != before)
     ]
-    news = [*news, *_about_lateness(course, rows)]
+    news += _about_lateness(course, rows)
     if not course.ledger.people and any(each.sender.layout == "moodle" for each in course.ledger.hand_ins):
         news.append("Moodle's worksheet, as --roster, gives the times and joins each student's weeks.")
     news += [f"Marks that changed: {len(changes)}.", *changes] if changes else []

@@ -119,7 +119,16 @@ STORIES = {
         "3",
         "",
     ),
-    "a handout comes last": ("", [{CANVAS: HALF}, {LATE: toy.UNTOUCHED}], "2", ""),
+    "a handout comes last": ("", [{CANVAS: HALF}, {LATE: toy.UNTOUCHED}], "2", "no exercise was attempted"),
+    "a handout beside the work": (
+        "--layout canvas",
+        [{CANVAS: HALF}, {"s_11_502_b.ipynb": toy.UNTOUCHED}],
+        "2",
+        "",
+    ),
+    "a copy beside the work": ("", [{CANVAS: RIGHT, "s_11_502_a (1).ipynb": HALF}], "2", "that they meant"),
+    "cut in time, whole late": (PENALTY, [{attempt("s", 1): CUT, attempt("s", 3): RIGHT}], "2.7", "in time"),
+    "a PDF in time": (PENALTY, [{attempt("s", 1, "a.pdf"): b"%"}, {attempt("s", 3): RIGHT}], "2.7", "a.pdf"),
     "the older comes last": ("", [{"s_11_502_a-1.ipynb": HALF}, {CANVAS: RIGHT}], "2", ""),
     "Canvas says late": (PENALTY, [{LATE: RIGHT}], "3", "calls it late"),
     "Canvas says late, no due time": ("--late-penalty 10", [{LATE: RIGHT}], "3", "calls it late"),
@@ -316,6 +325,37 @@ def test_a_given_time_is_for_the_late_attempt_that_counts(send, lablib, results)
     send({attempt("s", 3): RIGHT, attempt("s", 5): HALF}, PENALTY)
     lablib("grade --out marks --lesson 01 --handed-in 's=2026-10-01 18:00'")
     assert results("score", "review") == {("s", "01"): ("3", "")}
+
+
+@pytest.mark.parametrize("late", [{LATE: HALF}, {LATE: toy.worked(root="")}, {"s_LATE_11_502_a.pdf": b"%"}])
+def test_a_late_time_does_not_go_to_the_file_that_canvas_had_in_time(late, send, lablib, results):
+    send({CANVAS: HALF}, f"{PENALTY} --layout canvas")
+    send(late, "--lesson 01")
+    assert "_502_" in lablib("grade --out marks --lesson 01 --handed-in 's_11=2026-10-05 10:00'")
+    assert results("score", "penalty") == {("s_11", "01"): ("2", "0")}
+
+
+def test_a_given_time_is_taken_back(send, lablib, results):
+    send({attempt("s", 5): RIGHT}, f"{PENALTY} --handed-in 's=2026-10-01 18:00'")
+    lablib("grade --out marks --lesson 01 --handed-in s=")
+    assert results("score") == {("s", "01"): ("2.1",)}
+    with pytest.raises(BadInput, match="no total to take back"):
+        lablib("grade --out marks --lesson 01 --mark s=")
+
+
+@pytest.mark.parametrize("command", ["grade --out marks", "export marks"])
+def test_mended_tests_and_typed_marks_are_not_passed_over_in_silence(command, send, lablib, tmp_path):
+    send({"s/a.ipynb": HALF})
+    source, grades = tmp_path / "private/01_toy.ipynb", tmp_path / "marks/grades.csv"
+    source.write_text(source.read_text().replace("A toy lesson", "A small lesson"))
+    assert "older tests" not in lablib(command)
+    source.write_text(source.read_text().replace(toy.HIDDEN_INPUT, "5"))
+    grades.write_bytes(typed := grades.read_bytes().replace(b"graded,2", b"graded,3"))
+    said = lablib(command)
+    assert "01_toy is marked on older tests" in said and "grades.csv was edited" in said
+    assert [each.read_bytes() for each in grades.parent.glob("edited-*")] == [typed]
+    said = lablib("grade --out marks --solutions private") + lablib(command)
+    assert "older tests" not in said and "edited" not in said
 
 
 def test_a_total_is_not_given_either_attempts_time_in_silence(send, results):

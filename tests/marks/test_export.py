@@ -226,6 +226,16 @@ def test_a_longer_extension_in_the_worksheet_is_not_charged_in_silence(send, res
     assert "give it with --extend" in results("review")["a@x.test", "01"][0]
 
 
+def test_where_moodle_and_the_due_time_disagree_a_person_is_told(send, lablib, results, tmp_path):
+    head, ann, _ = worksheet().splitlines()
+    bo = ann.replace("501", "502").replace("Ann Lee", "Bo Roe").replace("a@", "b@")
+    (tmp_path / "sheet.csv").write_text("\n".join([head, ann, bo.replace(WORDS["en"][1], "Submitted")]))
+    send({moodle("Ann Lee_501"): RIGHT, moodle("Bo Roe_502"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
+    assert ["does not call it late" in review for (review,) in results("review").values()] == [False, True]
+    said = lablib("grade --out marks --lesson 01 --due '2026-10-16 17:00'")
+    assert "1 of its rows: the LMS calls it late, but it came by the due time" in said
+
+
 def test_nor_is_an_override_that_would_let_a_later_attempt_count(send, lablib, results, tmp_path):
     def sheet(time):
         rows = worksheet(time=time).replace(WORDS["en"][1], "Submitted").splitlines()
