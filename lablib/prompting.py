@@ -9,7 +9,8 @@ from lablib.statements import NUMBER, WORKING, statements, tidied, value_of, wit
 
 STYLES = ("zero-shot", "few-shot", "chain-of-thought")
 THINK = "Let's think step by step."
-OPENS_THINKING, CLOSES_THINKING = "<think>", "</think>"
+OPENS_THINKING = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]|<\|channel\|>analysis<\|message\|>")
+CLOSES_THINKING = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]|<\|channel\|>final<\|message\|>")
 
 ASIDE = re.compile(r"(?<!\\)\([^()=]*[A-Za-z°][^()=]*\)")
 
@@ -32,13 +33,11 @@ def split_thinking(text: str) -> tuple[str, str]:
     >>> split_thinking("<think>Maybe 12. No.</think> It is 13.")
     ('Maybe 12. No.', 'It is 13.')
     """
-    if CLOSES_THINKING in text:
-        thinking, _, answer = text.rpartition(CLOSES_THINKING)
-    elif OPENS_THINKING in text:
-        answer, _, thinking = text.partition(OPENS_THINKING)
-    else:
-        return "", text
-    return thinking.replace(OPENS_THINKING, "").strip(), answer.lstrip()
+    *before, answer = CLOSES_THINKING.split(text)
+    if before:
+        return OPENS_THINKING.sub("", "".join(before)).strip(), answer.lstrip()
+    answer, *after = OPENS_THINKING.split(text)
+    return "".join(after).strip(), answer.lstrip() if after else text
 
 
 def without_asides(text: str) -> str:

@@ -29,8 +29,9 @@ CUE = re.compile(
 REMARK = re.compile(
     r"(?:\w+ly )?(?:[a-z]{3,}ed|(?:in)?correct|right|wrong|consistent|valid|given|shown|found) \w"
 )
+LURE = r"(?:intuitive|tempting|naive|common|popular|wrong|incorrect)"
 SUPPOSING = re.compile(
-    r"\b(?:if|whether|suppose|assume|unless|my (?:first|previous|earlier))(?: \w+){0,2} $", re.I
+    rf"\b(?:(?:if|whether|suppose|assume|unless|my (?:first|previous|earlier))(?: \w+){{0,2}}|{LURE}) $", re.I
 )
 # After a direct statement, such as "The answer is 12", one that goes on in words is a remark too.
 WORDY = re.compile(r"(?!(?:about|approximately|actually|really|probably|now|not|[a-z]|yes|no)\b)[a-z]+ \w")

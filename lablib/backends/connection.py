@@ -117,7 +117,10 @@ class Connection:
                 yield part
         except (json.JSONDecodeError, AttributeError):
             raise self.fault("sent something that is not a model server's answer") from None
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol):
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                advice = "If your own authority signed it, name that one's file in SSL_CERT_FILE."
+                raise ServerError(f"The certificate of {self.address} is not trusted. {advice}") from None
             raise ServerError(f"No {self._kind} answers at {self.address}. {self._remedies[None]}") from None
         except httpx.TimeoutException:
             raise self.fault(f"sent nothing for {seconds:g} s") from None

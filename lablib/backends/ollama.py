@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing
+from typing import Any
 
 import httpx
 from tqdm.auto import tqdm
@@ -12,7 +13,7 @@ from lablib.backends.connection import Connection, ServerError, address_of
 from lablib.backends.protocol import Request
 from lablib.backends.server import OLLAMA, Options, Server
 from lablib.backends.stream import Stream
-from lablib.models.model import Messages
+from lablib.models.model import Messages, open_calls
 
 HONOURS_TRUNCATE = (0, 12, 6)
 # These run on Ollama's own engine, which in 0.24 has no penalties.
@@ -95,6 +96,10 @@ class Ollama(Server):
         options |= {"num_ctx": self.window, "repeat_last_n": self.window, "truncate": False, "shift": False}
         schema = {"format": request.schema.schema} if request.schema else {}
         return options | {"think": False} | self._typical_p | schema
+
+    def _messages(self, request: Request) -> list[dict[str, Any]]:
+        open_calls(messages := super()._messages(request))
+        return messages
 
     def _post(self, messages: Messages, stream: Stream) -> None:
         body = {name: value for name, value in stream.sent.items() if name in BESIDE_OPTIONS}

@@ -57,8 +57,9 @@ def _connect(base_url: str | None, key: str | None, timeout: float) -> Connectio
     key = (key or own.get("OPENAI_API_KEY", "")).strip()
     require(key or url.host != OPENAI_HOST, "Give your server's base_url, or set OPENAI_API_KEY for OpenAI.")
     account = {header: own[name] for header, name in ACCOUNT.items() if own.get(name)}
-    is_local = url.host in ("localhost", "127.0.0.1", "::1")  # a proxy could not reach it
-    return Connection(url, key, timeout, "server", REMEDIES, headers=account, trust_env=not is_local)
+    # A proxy could not reach a local server, and a client with a transport of its own uses none.
+    transport = httpx.HTTPTransport() if url.host in ("localhost", "127.0.0.1", "::1") else None
+    return Connection(url, key, timeout, "server", REMEDIES, headers=account, transport=transport)
 
 
 class OpenAICompatible(Server):

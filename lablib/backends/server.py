@@ -108,7 +108,7 @@ class Server(Backend):
         return next((each.get("context_length") for each in loaded if each.get("name") in names), None)
 
     def own_defaults(self) -> dict[str, Any]:
-        """Those of SETTINGS, and "stop", that the server says it applies when a request names none."""
+        """The settings that the server says it applies when a request names none."""
         about = self._about()
         stated = about.get("default_generation_settings", {}).get("params") or {}
         for name, value in re.findall(r"(?m)^(\w+) +(.+)", about.get("parameters") or ""):  # a Modelfile's
@@ -116,7 +116,7 @@ class Server(Backend):
                 read = json.loads(value)
                 stated[name] = [*stated.get(name, ()), read] if name == "stop" else read
         stated["repetition_penalty"] = stated.get("repeat_penalty")
-        return {name: stated[name] for name in (*SETTINGS, "stop") if stated.get(name) is not None}
+        return {name: value for name, value in stated.items() if value is not None}
 
     def _doubtful(self, sampler: Sampler) -> list[str]:
         """The settings that this sampler turns on, and that the server may not obey."""
@@ -262,6 +262,8 @@ class Server(Backend):
                 self.thinks, stream = True, whole
             elif whole.finish_reason != "length":
                 self.thinks = False
+        if self.kind == UNKNOWN and stream.new_tokens == limit > 1 and not stream.hit_limit:
+            stream.finish_reason = "length"  # some gateways call every end a stop
         if not stream.prompt_tokens:
             if prompt_bytes(request) < SHORT_BYTES and self.kind == UNKNOWN:
                 return stream

@@ -117,23 +117,25 @@ class Stream:
             usage = part.get("usage") or {}
             self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
             for choice in list(part.get("choices") or ())[:1]:
-                message = choice.get("delta") or choice.get("message") or {}
+                whole = None if self.parts and "delta" in choice else choice.get("message")
+                message = choice.get("delta") or whole or {}
                 logprobs = (choice.get("logprobs") or {}).get("content")
                 content = message.get("content") or choice.get("text")
-                if message.get("tool_calls") and not content:  # show the call as the model wrote it
-                    content = "".join(entry["token"] for entry in logprobs or ())
                 apart = message.get("reasoning_content") or message.get("reasoning")
                 thinking = _blocks(apart, "text") + _blocks(content, "thinking", "reasoning")
                 self.refusal += _blocks(message.get("refusal"), "text") + _blocks(content, "refusal")
-                self._add(_blocks(content, "text", "output_text"), thinking, logprobs)
-                self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
+                self._add(_blocks(content, "text", "output_text"), thinking, logprobs, message)
+                if (
+                    self.finish_reason != "length"
+                ):  # a gateway may close every stream with a "stop" of its own
+                    self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
 
     def add_ollama(self, part: Json) -> None:
         """Take a response of Ollama's /api/chat or /api/generate, or one line of it."""
         with _reading("an Ollama response"):
             message = part.get("message") or {**part, "content": part.get("response")}
             content, thinking = (_blocks(message.get(name), "text") for name in ("content", "thinking"))
-            self._add(content, thinking, part.get("logprobs"))
+            self._add(content, thinking, part.get("logprobs"), message)
             if part.get("done"):
                 self._count(part.get("prompt_eval_count", 0), part.get("eval_count"))
                 self.finish_reason = str(part.get("done_reason") or "stop")
@@ -142,8 +144,13 @@ class Stream:
         self.prompt_tokens = self.prompt_tokens if prompt_tokens is None else int(prompt_tokens)
         self.new_tokens = self.new_tokens if new_tokens is None else int(new_tokens)
 
-    def _add(self, content: str, thinking: str, logprobs: Sequence[Json] | None) -> None:
+    def _add(self, content: str, thinking: str, logprobs: Sequence[Json] | None, message: Json) -> None:
         stop_if_asked()  # leaving a stream makes the server stop work on it
+        steps = [_step(entry) for entry in logprobs or ()]
+        if message.get("tool_calls"):  # show it as the model wrote it, from the tokens that came with no text
+            while self.steps and not self.steps[-1].text:
+                steps.insert(0, self.steps.pop())
+            content = split_thinking("".join(step.piece for step in steps))[1] or content
         self.seconds = None if self.started is None else time.perf_counter() - self.started
         if not self.parts and (content or thinking or self.refusal):
             self.seconds_to_first_token = self.seconds_to_first_token or self.seconds
@@ -151,7 +158,6 @@ class Stream:
         self.thinking += thinking
         if content or thinking:
             self.parts.append(content or thinking)
-        steps = [_step(entry) for entry in logprobs or ()]
         if thinking:  # the steps are those of the answer
             steps = _after_thinking(steps, thinking.strip(), content) if content else []
         self.steps += _with_text(steps, content)
@@ -193,6 +199,7 @@ class Stream:
             finish_reason="stop" if self.has_stopped else self.finish_reason,
             seconds_to_first_token=self.seconds_to_first_token,
             seconds=self.seconds,
+            remark="" if self.parts or self.new_tokens else "The server sent no token at all.",
             logprobs=[step.logprob for step in self.steps],
         )
 

@@ -96,8 +96,8 @@ class Transformers(Backend):
         """The thinking and the answer. Some templates open the thinking for the model."""
         if request.schema:
             return "", text
-        is_open = self.model.chat(request.message).rstrip().endswith(OPENS_THINKING)
-        return split_thinking(OPENS_THINKING + text if is_open else text)
+        is_open = OPENS_THINKING.split(self.model.chat(request.message).rstrip())[-1] == ""
+        return split_thinking(f"<think>{text}" if is_open else text)
 
     def trace(
         self, prompt: str | Messages | Request, sampler: Sampler = GREEDY, max_new_tokens: int = 50

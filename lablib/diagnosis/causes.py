@@ -27,6 +27,12 @@ OBEY = "Check --samplers and --predict for llama-server. Ollama obeys more at /a
 OPEN = "Write one random sentence."  # many tokens are likely at each step, so any change of sampler shows
 NO_STOP = ["<<never written>>"]  # a request's own list takes the place of the server's
 LEAVE_ONE_TOKEN = {"temperature": 0, "top_k": 1, "top_p": 0.001, "min_p": 1}
+STATED = {
+    "dry_multiplier": (PENALTY, "lowers a token that would repeat a phrase"),
+    "ignore_eos": (IGNORED, "lets no reply end by itself"),
+    "num_predict": (TRUNCATION, "cuts the reply to a request that names no limit"),
+    **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "mirostat"), (SAMPLING, "cuts tokens")),
+}
 ROUNDING, COARSE = 0.05, 0.25  # errors in a logit gap: float16 stays under the first, and 8 bits the second
 
 
@@ -115,6 +121,15 @@ def defaults(bench: Bench) -> None:
         evidence += f" The server's own is {bench.defaults[name]:.3g}." if name in bench.defaults else ""
         change = f"Send {name} with every request, or set {_where(name)}"
         bench.note(PENALTY if "penalty" in name else SAMPLING, evidence, change)
+
+
+def stated_defaults(bench: Bench) -> None:
+    """Settings that OpenAI's API has no word for, and that the server itself says are on."""
+    for name, (cause, effect) in STATED.items():
+        value = bench.defaults.get(name)
+        if isinstance(value, int | float) and (0 < value < 1 if name == "typical_p" else value > 0):
+            evidence = f"The server says that its {name} is {value:.4g}, which {effect}."
+            bench.note(cause, evidence, f"Take {name} out of its flags or its Modelfile.")
 
 
 def fixed_cut_off(bench: Bench) -> None:
@@ -265,6 +280,7 @@ EXPERIMENTS = [
     (template, TEMPLATE, 0, False),
     (ignored_cut_offs, IGNORED, 12, False),
     (defaults, SAMPLING, 18, False),
+    (stated_defaults, SAMPLING, 0, False),
     (fixed_cut_off, SAMPLING, 3, True),
     (penalty, PENALTY, 0, True),
     (ignored_penalties, IGNORED, 3, True),

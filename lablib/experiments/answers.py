@@ -40,7 +40,7 @@ def read_answer(given: object, decimal_commas: bool = False) -> Answer:
     text = str(given).split("####")[-1].strip()
     require(text, "the answer is empty.")
     require(not FAILED_FORMULA.fullmatch(text), f"the answer is {text}, so a formula there has failed.")
-    bare = re.sub(r"^([-+]?)[$€£] ?| ?[$€£]$", r"\1", _normal(text))
+    bare = re.sub(r"^([-+]?)[$€£₹¥] ?| ?[$€£°]$", r"\1", _normal(text))
     if WITH_COMMA.fullmatch(bare) and (decimal_commas or not THOUSANDS.fullmatch(bare)):
         raise BadInput(
             f"the comma in the answer {text!r} could be a decimal point or a separator. "

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from lablib.experiments.answers import Answer
 from lablib.prompting import without_asides
-from lablib.statements import NUMBER, WORKING, tidied, value_of, with_plain_numbers
+from lablib.statements import LURE, NUMBER, WORKING, tidied, value_of, with_plain_numbers
 
 # Digits that are no quantity: a unit's power, as in cm^2, an atom's count, as in CO2, and a footnote.
 NO_QUANTITY = re.compile(
@@ -28,10 +28,18 @@ CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|v
 CIRCUMSTANCE += r"(?: \w+ing(?: the)?)? $|\d \w+(?: old)? in $"
 # "It ended in 1945, six years after it began in 1939" does not answer 1939.
 AFTERTHOUGHT = re.compile(
-    r", (?:including|compared|(?:al)?though|whereas|\w+ \w+s (?:after|before)"
+    r", (?:including|compared|(?:al)?though|whereas|\w+ \w+ (?:after|before)"
     r"|which is \S+(?: \w+)? (?:more|less|fewer)) .*"
 )
-CLOSING = re.compile(r"(?i)\b(?:this answer|let me know|I hope|feel free|if you(?:'d)? like)\b|\?$")
+# A sentence that is beside the answer: a closing remark, a source, an example, or what others think.
+CLOSING = re.compile(
+    r"(?i)\b(?:this answer|let me know|I hope|feel free|if you(?:'d)? like|for example|misconception"
+    rf"|{LURE} answer)\b|^\W*(?:source|reference)s?:|\?$"
+)
+CONCLUDES = re.compile(
+    r"(?i)=|\d ?[-+*/×÷x] ?\$?\d|\b(?:so|therefore|thus|hence|then|now|left|remain\w*|total\w*|altogether"
+    r"|in all|finally|answer|result\w*|giv\w+|get\w*|mak\w+|means|leav\w+|that(?:'s| is))\b"
+)
 CHECKING = re.compile(
     r"(?i)(?<=\n)[# ]*(?:(?:check|verification|verify):|to (?:double-)?(?:check|verify)\b)\s*.*"
 )
@@ -111,6 +119,11 @@ def _numbers(text: str, right: Answer, is_stated: bool) -> Found:
         text = CHECKING.sub("", text)
     sentences = [text] if is_stated else sentences_in(without_asides(text))
     sentences = [each for each in sentences if not CLOSING.search(each)] or sentences
+    numbered = [each for each in sentences if NUMBER.search(NO_QUANTITY.sub("", each))]
+    is_a_pair = len(numbered) == 2 and len(NUMBER.findall(numbered[0])) == 1
+    if is_a_pair and not CONCLUDES.search("\n".join(sentences[sentences.index(numbered[0]) :])):
+        # With no sign of working, the second may as well be a remark on the first as its result.
+        return [number for each in numbered for number in _numbers(each, right, False)]
     for written in reversed(sentences):
         sentence = with_plain_numbers(written)
         bare = BELOW_ZERO.sub(r"-\1\2", re.sub(r"(?<=\d) and a half", " 1/2", NO_QUANTITY.sub("", sentence)))
@@ -132,7 +145,7 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
     """The letters, or the yes and no, that stand as answers: not "A cat", "vitamin C" or "no doubt"."""
     pair: tuple[str, ...] = next((pair for pair in OPPOSITES if right.lower() in pair), ())
     goes_on = r"(?! (?!(?:because|since|as|is|and|or|which|for|given|due|so|but|with|here)\b)[a-z])"
-    letter = rf"[AI]{goes_on}|[B-HJ-Z][#+]*|(?<=\()[a-z](?=\))|^[a-z](?=\)|\W*$)"
+    letter = rf"[AI]{goes_on}|(?<=ption )A|[B-HJ-Z][#+]*|(?:(?<=\()|(?<=: ))[a-z](?=\))|^[a-z](?=\)|\W*$)"
     option = rf"(?i:{'|'.join(pair)})(?:(?<![Nn]o)|{goes_on})" if pair else letter
     leads = r"(?i)(?:^|[^\w\s]|\n|'s|\b(?:is|be|option|choice|answer|choose|pick|select|say|with|so"
     leads += r"|either|or|and|both|maybe|possibly|perhaps))\s*$"
@@ -182,9 +195,11 @@ def _words(text: str, right: str, is_stated: bool) -> Found:
     edge = f"(?<!{WORD_CHARACTER})" if re.match(WORD_CHARACTER, wanted[0]) else ""
     edge += r"(?<!\d[.,])(?<!\s[-.])(?<!^[-.])" if wanted[0].isdigit() else ""
     edge += r"(?<!\bnon-)(?<!\banti-)"
-    end = rf"(?!{WORD_CHARACTER}|#|\+\+|(?<=\d)[.,]\d)" if re.match(WORD_CHARACTER, wanted[-1]) else ""
+    end = rf"(?!{WORD_CHARACTER}|[#^]|\+\+|(?<=\d)[.,]\d)" if re.match(WORD_CHARACTER, wanted[-1]) else ""
     marked = re.sub(edge + re.escape(wanted) + end, "\0", _folded(text))
-    aside = r"\b(?:which|near|than|because|although|whereas|unlike|followed by|if|whether"
+    aside = (
+        r"\b(?:which|who|near|than|because|(?:al)?though|whereas|while|despite|unlike|followed by|if|whether"
+    )
     aside += r"|(?:north|south|east|west) of)\b"
     hearsay = r"\b(?:some|many|people|often)\b.{0,20}\b(?:say|think|thought|believe|assume)|used to be"
     listed = (

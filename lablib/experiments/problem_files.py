@@ -8,6 +8,8 @@ from lablib.errors import BadInput, require
 from lablib.spreadsheet import Sheet
 
 COLUMNS = ("question", "answer")
+CHOICE = re.compile(r"(choice|option)(s|[ _]?\w)|(answer[ _]?|op)[a-e]")
+KEY = re.compile(r"(right|correct|expected|gold|true|reference)[ _]answer|expected|gold|ground[ _]truth")
 
 
 def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
@@ -32,15 +34,18 @@ def json_lines(text: str, name: str) -> Iterator[tuple[str, object]]:
 
 def require_whole(question: str, fields: Mapping[str, object]) -> None:
     """Only the question is put to the model, which could only guess without its passage or its choices."""
-    for name in "context", "passage", "article", "paragraph", "document":
+    for name in "context", "passage", "article", "paragraph", "document", "text":
         words = str(fields.get(name, "")).split()  # a few words are a label, such as "Quiz 3"
         is_seen = len(words) < 6 or " ".join(words) in " ".join(question.split())
+        is_seen |= name == "text" and question in str(fields.get(name))  # the same example, written out
         require(is_seen, f"no model sees its `{name}`. Put that text in the question, or rename the field.")
     answer, texts = str(fields.get("answer")), []
     for name, given in fields.items():
-        if re.fullmatch(r"(choice|option)(s|[ _]?\w)", str(name)) or (
-            name in ("a", "b") and answer.isalpha()
-        ):
+        is_a_key = KEY.fullmatch(str(name)) and str(given) not in (answer, "", "None")  # as in saved results
+        require(
+            not is_a_key, f"`answer` and `{name}` differ. Keep the right one alone, and call it `answer`."
+        )
+        if CHOICE.fullmatch(str(name)) or (name in ("a", "b") and answer.isalpha()):
             given = given.get("text", [*given.values()]) if isinstance(given, dict) else given
             if isinstance(given, str) and name in ("choices", "options"):  # a list, in one cell
                 given = re.split(r"[,;|\n]", given)

@@ -10,7 +10,7 @@ from lablib.statements import statements, tidied
 
 LONGEST = 20_000  # only the end of a longer reply is read
 SECOND_THOUGHTS = re.compile(
-    r"(?i)(?<=[.!?,;\n…—])\s*(?:(?:but|no|oh|hmm),? )*"
+    r"(?i)(?<=[.!?,;\n…—])[\s*_(]*(?:(?:but|no|oh|hmm),? )*"
     r"(?:(?P<retracts>wait(?!.{0,20}(?:check|verify))|correction|oops|edit|sorry,? I (?:misread|made)"
     r"|(?:that|(?<=\d, )which)(?:'s| is) (?:wrong|incorrect))|wait|actually|sorry|I mean|no,"
     r"|on second thoughts?|(?<=but )(?:(?!not|n't)[^.,\n]){0,30}?(?:actually|really))(?!\w)"
@@ -23,10 +23,14 @@ UNDECIDED = re.compile(
     r"(?:determin|tell|say|know|answer|help|work|have enough|sure|give a|have that)"
     r"|^whether .* depends"
 )
+NO_OPTION = re.compile(r"(?i)\bnone of the (?:given |listed )?(?:options|choices)\b")
 BOLD = re.compile(r"(?<![\w)])\*\*(.+?)\*\*")
 MORE_WORKING = re.compile(r"=|\b(?:So|Therefore|Thus|Hence|Altogether|[Tt]otal)\b")
 # A first paragraph that is only "9", or "Sentiment: negative".
 OPENING = re.compile(r"\s*(?:(?=[-$]*[\d,.]*\d\n)|[A-Za-z ]+: (?=[A-Za-z]+\.?\n\n[^:]*$))(\S+)\n\n(?=.)")
+# "Category: technical", and then a reason, which may well mention other categories.
+VERDICT = re.compile(r"(?i)\s*([a-z ]+:(?: \S+){1,3})\s*\n\s*(?:reason\w*|explanation|rationale):")
+OBLIGING = re.compile(r"(?i)\A\s*yes[,!.] I(?: can|'d be \w+ to) help[^.!\n]*[.!]")
 
 
 def _in_bold(reply: str, found: Found, right: Answer) -> Found:
@@ -47,7 +51,8 @@ def _in_bold(reply: str, found: Found, right: Answer) -> Found:
     if OPTION.fullmatch(right):
         return bold if set(bold) <= set(found) else found
     # "**Mercury** is the hottest. Venus comes second."
-    is_elsewhere = right not in bold and right in offered(" ".join(sentences_in(rest)[1:]), right, False)
+    later = "".join(re.split(r"[,.;\n]", rest, maxsplit=1)[1:])
+    is_elsewhere = right not in bold and right in offered(later, right, False)
     return found + bold if is_elsewhere else found
 
 
@@ -55,7 +60,11 @@ def _unstated(reply: str, text: str, right: Answer) -> Found:
     said = [each for each in sentences_in(text) if not CLOSING.search(each)]
     if UNDECIDED.search("".join(said[-1:])) or (not said and text.rstrip().endswith("?")):
         return [None]
+    if NO_OPTION.search(text) and OPTION.fullmatch(str(right)):
+        return [None]
+    verdict = VERDICT.match(text) if isinstance(right, str) else None
     opening, found = OPENING.match(text), _in_bold(reply, offered(text, right, False), right)
+    found = (offered(verdict[1], right, False) if verdict else []) or found
     return found + (offered(opening[1], right, True) if opening else [])
 
 
@@ -67,7 +76,7 @@ def read_reply(reply: str, right: Answer) -> Answer | None:
     """
     reply = re.sub("~~.+?~~", "", re.sub(r"\s{20,}", "\n\n", split_thinking(reply)[1][-LONGEST:]))
     reply = re.sub(r'"(?:reason\w*|explanation|rationale)": ?"(?:[^"\\]|\\.)*"', "", reply)  # in JSON
-    text = tidied(reply)
+    text = OBLIGING.sub("", tidied(reply))
     stated = ((offered(each, right, True), after) for each, after in reversed(statements(text)))
     found, after = next(((found, after) for found, after in stated if found), ([], text))
     doubts = list(SECOND_THOUGHTS.finditer(after))

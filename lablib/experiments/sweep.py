@@ -98,7 +98,8 @@ def sweep(
         show(meter(0))
         for count, (place, reply) in enumerate(finishing, 1):
             request = missing[place]
-            if reply.finish_reason in ("", "length") or not reply.hit_limit:  # an aborted one is asked again
+            is_aborted = reply.hit_limit and reply.finish_reason not in ("", "length")
+            if not is_aborted and (reply.text or reply.new_tokens):  # the others are asked again
                 files[request].write_text(json.dumps(asdict(reply)), encoding="utf-8")
             done[request] = reply
             show(meter(count))

@@ -49,6 +49,15 @@ def as_messages(prompt: str | Messages) -> list[dict[str, Any]]:
     return messages
 
 
+def open_calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The tool calls, with their arguments made data in place. OpenAI's API alone has those as text."""
+    calls = [call.get("function", call) for each in messages for call in each.get("tool_calls") or ()]
+    for call in calls:
+        with suppress(KeyError, TypeError, ValueError):
+            call["arguments"] = json.loads(call["arguments"])
+    return calls
+
+
 def require_room(name: str, window: int, prompt_tokens: int, new_tokens: int) -> None:
     """Raise TooLong unless a prompt and the longest reply fit in this model's window together."""
     if prompt_tokens + new_tokens > window:
@@ -137,13 +146,9 @@ class Model:
         Each of `tools` is a JSON schema as OpenAI's API takes it, or a function with types and a docstring.
         """
         require(self.tokenizer.chat_template, f"{self.name} is not a chat model. Give it plain text instead.")
+        require(not (callable(tools) or isinstance(tools, Mapping)), "tools is a list, even of one tool.")
         conversation = as_messages(messages)
-        calls = [call.get("function", call) for each in conversation for call in each.get("tool_calls") or ()]
-        for call in calls:
-            with suppress(
-                KeyError, TypeError, ValueError
-            ):  # OpenAI's API has them as text, and templates not
-                call["arguments"] = json.loads(call["arguments"])
+        calls = open_calls(conversation)
 
         def rendered(offered: list[Any] | None) -> str:
             try:

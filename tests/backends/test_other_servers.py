@@ -389,6 +389,35 @@ def test_a_reply_that_quotes_the_key_is_an_error_and_a_stand_in_for_a_key_is_not
         assert ask(llm, Request("not-needed")).text == "not-needed" and key not in str(caught.value)
 
 
+def test_a_gateway_cannot_pass_off_a_cut_reply_or_double_a_whole_one():
+    def ending(last, **options):
+        def chat(body):
+            return 200, [*events(body, {"content": "4"}, {"content": "2"}, **options)[1], {"choices": [last]}]
+
+        return connected(chat)
+
+    with ending({"delta": {}, "finish_reason": "stop"}, finish="length") as llm:
+        assert ask(llm, Request("Hello")).hit_limit
+    with ending({"delta": {}, "message": {"content": "42"}}) as llm:
+        whole, at_the_limit = (ask(llm, Request("Hello"), limit=limit) for limit in (3, 2))
+    assert (whole.text, whole.hit_limit, at_the_limit.hit_limit) == ("42", False, True)
+
+
+def test_a_reply_of_no_tokens_is_noted_and_asked_for_again():
+    with connected(lambda _: (200, [{"choices": [{"delta": {}, "finish_reason": "stop"}]}])) as llm:
+        _, reply = (sweep(llm, [Request("12")], 8)[0] for _ in range(2))
+    assert "no token" in reply.note and not reply.cached
+
+
+def test_an_untrusted_certificate_is_not_called_a_missing_server():
+    def answer(request):
+        raise httpx.ConnectError("[SSL: CERTIFICATE_VERIFY_FAILED] self-signed certificate")
+
+    url, transport = httpx.URL("https://ours.test"), httpx.MockTransport(answer)
+    with pytest.raises(ServerError, match="not trusted.*SSL_CERT_FILE"):
+        next(Connection(url, KEY, 5, "server", {}, transport=transport).parts("models"))
+
+
 def test_a_refusal_is_the_reply_and_is_not_marked():
     with connected(lambda body: events(body, {"refusal": "I cannot"}, {"refusal": " add 12."})) as llm:
         (attempt,) = run_arm(llm, "arm", str, [Problem("Hello", 12)], 8)

@@ -40,6 +40,14 @@ def test_a_tool_call_and_a_plain_completion_keep_their_text(reply):
     assert lablib.read_response({"choices": [choice]}).text == "Once upon a"
 
 
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_tool_call_of_ollamas_is_shown_as_it_was_written(is_streamed):
+    *early, last = tokens = CHOICE["logprobs"]["content"]
+    parts = [{"done": False, "message": {"content": ""}, "logprobs": [each]} for each in early if is_streamed]
+    parts += [{"done": True, "message": {"tool_calls": [{}]}, "logprobs": [last] if is_streamed else tokens}]
+    assert [step.text for step in lablib.read_response(parts).steps] == ["Once", " upon", " a"]
+
+
 def test_ollama_has_no_second_choice():
     with pytest.raises(BadInput, match="no reply with index 3"):
         lablib.read_response(SAVED / "ollama-generate.json", choice=3)

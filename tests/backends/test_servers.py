@@ -161,6 +161,13 @@ def test_a_conversation_reaches_the_model_whole_and_is_timed(llm, small):
     assert reply.settings["repetition_penalty"] == (None if "/v1" in llm.name else 1)
 
 
+def test_a_history_may_hold_a_tool_call_in_openais_form(llm):
+    call = {"id": "1", "type": "function", "function": {"name": "walk", "arguments": '{"far": 1}'}}
+    history = [{"role": "user", "content": "Walk."}, {"role": "assistant", "tool_calls": [call]}]
+    history += [{"role": "tool", "tool_call_id": "1", "content": "Done."}]
+    assert ask(llm, Request([*history, {"role": "user", "content": "Hello"}]), limit=2).new_tokens
+
+
 def test_a_conversation_never_loses_its_oldest_turn_in_silence(llm):
     long = {"role": "user", "content": " ".join(make_filler(llm.window // 12))}
     with pytest.raises(TooLong):

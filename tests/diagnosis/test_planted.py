@@ -8,7 +8,7 @@ from needs import need
 
 import lablib
 from lablib import settings
-from lablib.diagnosis.causes import PENALTY, SAMPLING, STOP, TEMPLATE, TRUNCATION, WEIGHTS
+from lablib.diagnosis.causes import IGNORED, PENALTY, SAMPLING, STOP, TEMPLATE, TRUNCATION, WEIGHTS
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +42,16 @@ def planting(tmp_path_factory):
             "F32",
             "The server's own is 5.",
         ),
+        ("Ollama", {TRUNCATION}, {"num_predict": 12}, "", "num_predict is 12"),
+        (
+            "llama-server",
+            {IGNORED, PENALTY},
+            {"--ignore-eos": "", "--dry-multiplier": 0.8},
+            "F32",
+            "ignore_eos",
+        ),
     ],
-    ids=["healthy", "Ollama", "llama-server"],
+    ids=["healthy", "Ollama", "llama-server", "a default limit", "settings beyond the API"],
 )
 def test_every_planted_fault_is_named_and_no_other(server, causes, changes, precision, said, planting, small):
     with planting(server, "", causes, changes, precision) as planted:

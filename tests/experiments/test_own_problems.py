@@ -78,6 +78,9 @@ def test_a_csv_reads_alike_however_a_spreadsheet_saved_it(separator, encoding, e
         ('{"question": "Which?", "choices": ["1", "2", "4"], "answer": 1}', "its choices"),
         ("Context,question,answer\nAnn went to Rome in May.,Where did she go?,Rome", "sees its `context`"),
         ("question,answer,answer\na,1,2", "two columns"),
+        ("question,right_answer,answer\na,1,1\nb,2,3", "row 3: `answer` and `right answer` differ"),
+        ("question,answer_a,answer_b,answer\nA fruit?,cat,fig,B", "row 2: its choices"),
+        ("text,question,answer\nAnn went to Rome in May.,Where did she go?,Rome", "sees its `text`"),
     ],
 )
 def test_an_ambiguous_csv_names_the_cause(text, cause, tmp_path):

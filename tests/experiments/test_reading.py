@@ -8,6 +8,14 @@ from lablib.experiments.answers import matches, read_answer
 from lablib.experiments.reading import read_reply
 
 RIGHT = r"""
+0.05 | The ball costs **$0.05**.⏎⏎The intuitive answer is $0.10, but then the total would be $1.20.
+60 | The train covers 120 km in 2 hours. Its speed is 60 km/h.
+A | The signs point to a deficiency, making option A the likeliest.
+B | **Correct option: b) 9.8 m/s²**
+billing | Category: billing⏎Reason: It is no technical fault, which billing staff could not mend.
+42 | <thinking>Maybe the answer is 41.</thinking>6 × 7 = 42
+90° | The angle is $\boxed{90^\circ}$.
+₹1,200 | The answer is 1200.
 366 | There are 366 days in a leap year, compared with 365 in a normal year.
 1945 | The war ended in 1945, six years after it began in 1939.
 18.5 | Each person pays $18.50, including the 15% tip.
@@ -149,6 +157,11 @@ July 4, 1776 | It was adopted on July 4th, 1776.
 negative | Sentiment: **Negative**⏎⏎The review is mostly negative.
 """
 WRONG = r"""
+5 | The ball costs 10 cents. Some people say 5 cents, but that's a common misconception.
+48 | It is half covered on day 47, one day before day 48.
+206 | An adult has 208 bones.⏎⏎Source: an atlas, page 206
+billing | Category: technical⏎Reason: The customer mentions the billing page.
+42 | [THINK]The answer is 42.[/THINK]6 × 7 = 48
 6 | It would take 9 days for the 6 workers.
 8 | The default port is 3307 in version 8.
 4 | He has 20 marbles, which is 4 more than Sam.
@@ -186,6 +199,14 @@ The Who | I wonder who sang it. Queen did.
 año | It is spelt ano.
 """
 UNCLEAR = r"""
+270 | An adult has 206 bones. Babies are born with around 270.
+64 | I can't work that out. If it were 40%, for example, it would be $64.
+D | None of the options match 17. Option D (16) is off by one.
+A | Answer: A⏎⏎*Edit: I misread the question, which asks for the false one. That's C.*
+yes | Yes, I can help with that! The list is not sorted.
+Jane Austen | It is by Charlotte Brontë, who is often compared to Jane Austen.
+Mercury | Venus is the hottest planet, even though Mercury is closer to the Sun.
+36 cm | The answer is 36 cm²
 carbon | The answer is carbon dioxide.
 Jupiter | The largest is Saturn, followed by Jupiter.
 positive | It is neutral. It has both positive and critical remarks.

@@ -211,6 +211,8 @@ def test_tools_are_refused_by_a_template_that_would_drop_them(small):
         small.chat("Wake me at 7.", tools=[set_alarm])
     with pytest.raises(BadInput, match="ignores tools"):
         small.chat(CALLED)
+    with pytest.raises(BadInput, match="tools is a list"):
+        small.chat("Wake me at 7.", tools=set_alarm)
 
 
 @pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
