@@ -28,13 +28,13 @@ CIRCUMSTANCE = r"(?i)\b(?:after|for|over|per|within|during|all|each|every|step|v
 CIRCUMSTANCE += r"(?: \w+ing(?: the)?)? $|\d \w+(?: old)? in $"
 # "It ended in 1945, six years after it began in 1939" does not answer 1939.
 AFTERTHOUGHT = re.compile(
-    r", (?:including|compared|(?:al)?though|whereas|\w+ \w+ (?:after|before)"
+    r", (?:including|bringing|compared|(?:al)?though|whereas|\w+ \w+ (?:after|before)"
     r"|which is \S+(?: \w+)? (?:more|less|fewer)) .*"
 )
 # A sentence that is beside the answer: a closing remark, a source, an example, or what others think.
 CLOSING = re.compile(
     r"(?i)\b(?:this answer|let me know|I hope|feel free|if you(?:'d)? like|for example|misconception"
-    rf"|{LURE} answer)\b|^\W*(?:source|reference)s?:|\?$"
+    rf"|{LURE} answer)\b|^\W*(?:source|reference|fun fact)s?:|\?$"
 )
 CONCLUDES = re.compile(
     r"(?i)=|\d ?[-+*/×÷x] ?\$?\d|\b(?:so|therefore|thus|hence|then|now|left|remain\w*|total\w*|altogether"
@@ -147,7 +147,7 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
     goes_on = r"(?! (?!(?:because|since|as|is|and|or|which|for|given|due|so|but|with|here)\b)[a-z])"
     letter = rf"[AI]{goes_on}|(?<=ption )A|[B-HJ-Z][#+]*|(?:(?<=\()|(?<=: ))[a-z](?=\))|^[a-z](?=\)|\W*$)"
     option = rf"(?i:{'|'.join(pair)})(?:(?<![Nn]o)|{goes_on})" if pair else letter
-    leads = r"(?i)(?:^|[^\w\s]|\n|'s|\b(?:is|be|option|choice|answer|choose|pick|select|say|with|so"
+    leads = r"(?i)(?:^|[^\w\s]|\n|'s|\b(?:is|be|option|choice|answer(?: to)?|choose|pick|select|say|with|so"
     leads += r"|either|or|and|both|maybe|possibly|perhaps))\s*$"
     text, found, affirmed = re.sub(r"\\[()]|\$", "", text).strip(), [], []
     for each in re.finditer(rf"(?<![\w'°-])(?<!\w\.)(?:{option})(?![\w'#+-]|\.\w)", text):
@@ -165,8 +165,8 @@ def _options(text: str, right: str, is_stated: bool) -> Found:
                 else []
             )
             is_first_of_several = re.match(rf"\)?(?:{OR}|, )\(?(?:{option})(?![\w']| is\b)", after)
-            opens = not before and (pair or after.startswith(" is "))
-            is_chosen = re.match(r"\)?,? (?:since|because) ", after) and re.search(CHOOSES, before)
+            opens = re.fullmatch(r"(?:Th\w+ \w+ is )?", before) and (pair or after.startswith(" is "))
+            is_chosen = re.match(r"\)?(?:\.|,? since |,? because )", after) and re.search(CHOOSES, before)
             if (is_stated or opens or is_chosen) and not is_first_of_several:
                 break
     return [right if each.lower() == right.lower() else each.upper() for each in affirmed or found]
@@ -188,7 +188,10 @@ def _unaccented(text: str) -> str:
 def _words(text: str, right: str, is_stated: bool) -> Found:
     """The right answer if the text affirms it and nothing else; the text itself if it never affirms it."""
     spelt = _unaccented if right[0].isupper() else str  # a name is still that name without its accents
-    text, wanted = spelt(text), re.sub(r"^the (?=\w+ )", "", _folded(spelt(right)).rstrip(".")) or right
+    text, wanted = (
+        spelt(text),
+        _folded(re.sub(r"^(?:the |The (?=\w+ ))", "", spelt(right))).rstrip(".") or right,
+    )
     if re.sub(r"[\s$]", "", _folded(text)).rstrip(".") == re.sub(r"[\s$]", "", wanted):
         return [right]
     # It must be whole words, and no part of a number: 5% is not in 2.5%, or in -5%.

@@ -21,6 +21,7 @@ EITHER_WAY = re.compile(r"(?i)\b(?:if not|otherwise), (?:the answer|it) is")
 UNDECIDED = re.compile(
     r"(?i)\bI(?:'m| am)? (?:cannot|can't|unable to|do not|don't|not) (?:\w+ )?"
     r"(?:determin|tell|say|know|answer|help|work|have enough|sure|give a|have that)"
+    r"(?!.*, but I (?:think|believe))"
     r"|^whether .* depends"
 )
 NO_OPTION = re.compile(r"(?i)\bnone of the (?:given |listed )?(?:options|choices)\b")
@@ -52,7 +53,10 @@ def _in_bold(reply: str, found: Found, right: Answer) -> Found:
         return bold if set(bold) <= set(found) else found
     # "**Mercury** is the hottest. Venus comes second."
     later = "".join(re.split(r"[,.;\n]", rest, maxsplit=1)[1:])
-    is_elsewhere = right not in bold and right in offered(later, right, False)
+    is_last = len(sentences_in(rest)) <= 1 < len(sentences_in(reply))
+    if is_last and {*bold, *found} == {right, None}:  # an earlier sentence only listed it among others
+        return offered(sentences_in(tidied(reply))[-1], right, False)
+    is_elsewhere = right not in bold and right in (found if is_last else offered(later, right, False))
     return found + bold if is_elsewhere else found
 
 
@@ -63,6 +67,8 @@ def _unstated(reply: str, text: str, right: Answer) -> Found:
     if NO_OPTION.search(text) and OPTION.fullmatch(str(right)):
         return [None]
     verdict = VERDICT.match(text) if isinstance(right, str) else None
+    if OPTION.fullmatch(str(right)) and said:
+        verdict = re.match(r"((?:So|Therefore|Thus|Hence)\b.*)", said[-1]) or verdict
     opening, found = OPENING.match(text), _in_bold(reply, offered(text, right, False), right)
     found = (offered(verdict[1], right, False) if verdict else []) or found
     return found + (offered(opening[1], right, True) if opening else [])

@@ -8,6 +8,14 @@ from lablib.experiments.answers import matches, read_answer
 from lablib.experiments.reading import read_reply
 
 RIGHT = r"""
+the femur | Femur (thigh bone).
+Ulaanbaatar | I'm not completely sure, but I think it's Ulaanbaatar.
+C | My first instinct is A, as it is closest. But it has no air. So I'll change my answer to C.
+A | I'd go with A. Buyers compete. B would only happen if demand fell.
+yes | At first glance I'd say no, but 7 × 143 = 1,001. So yes, it is.
+true | That statement is true. Its converse is false.
+Thursday | Three more days: Tuesday, Wednesday, Thursday. It will be **Thursday**.
+150 | The interest is $150, bringing the balance to $1,150.
 0.05 | The ball costs **$0.05**.⏎⏎The intuitive answer is $0.10, but then the total would be $1.20.
 60 | The train covers 120 km in 2 hours. Its speed is 60 km/h.
 A | The signs point to a deficiency, making option A the likeliest.
@@ -199,6 +207,7 @@ The Who | I wonder who sang it. Queen did.
 año | It is spelt ano.
 """
 UNCLEAR = r"""
+Dan | Dan is behind Eve, and Eve is behind Flo. **Flo** won the race.
 270 | An adult has 206 bones. Babies are born with around 270.
 64 | I can't work that out. If it were 40%, for example, it would be $64.
 D | None of the options match 17. Option D (16) is off by one.
