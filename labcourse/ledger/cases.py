@@ -158,10 +158,8 @@ class Case:
 
     def _given_time(self, each: HandIn) -> datetime | None:
         """Where one file came both in time and late, it is for the late one."""
-        is_in_time = each.order and not each.sender.is_called_late
-        came_again = is_in_time and any(
-            h.digest == each.digest and h.sender.is_called_late for h in self.sent
-        )
+        late = [other.digest for other in self.sent if other.sender.is_called_late]
+        came_again = each.order and not each.sender.is_called_late and each.digest in late
         return None if came_again else self.given_times.get(each.content)
 
     def time(self, each: HandIn) -> datetime | None:
@@ -207,6 +205,7 @@ class Case:
         """Lateness is charged or flagged. It is only noted where nothing points to it."""
         (source, is_sure), due = self._timed_by(attempt), self.due
         time, penalty, reason, review = self.time(source), 0.0, "", ""
+        is_tagged = source.sender.is_called_late
         is_ruled = self._given_time(source) or self.all(facts.Extension)
         if due and time and time > due:
             if self.penalty:
@@ -217,18 +216,16 @@ class Case:
             stamp = self.ledger.stamps.get("".join(source.sender.ids))
             if penalty and stamp and stamp.is_extended and not (stamp.is_late and self.all(facts.Extension)):
                 review = "the worksheet says that they have an extension; give it with --extend"
-            elif penalty and stamp and self.others_are_called_late and not source.sender.is_called_late:
-                review = (
-                    "" if is_ruled else "the worksheet does not call it late; check --due, or --extend it"
-                )
+            elif penalty and stamp and self.others_are_called_late and not (is_tagged or is_ruled):
+                review = "the worksheet does not call it late; check --due, or --extend it"
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"
             reason += f", {shown(due, self.ledger.zone)}"
-        elif not (due and time) and source.sender.is_called_late:
+        elif not (due and time) and is_tagged:
             reason = f"the LMS calls it late, but {'no due time is set' if time else NO_TIME}"
             if self.penalty or (due and not all(map(self.is_late, self.contenders))):
                 review = f"{reason}; {'give one with --due' if time else GIVE_TIME}"
-        elif due and source.sender.is_called_late:
+        elif is_tagged:
             reason = "" if is_ruled else IN_TIME
         elif due and not time and source.time:
             review = f"its time, {source.time}, is unclear: check --time-zone, or {GIVE_TIME}"

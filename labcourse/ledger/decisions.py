@@ -88,9 +88,7 @@ def _score(text: str, most: float) -> float | None:
 
 def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: str) -> Iterator[AnyDecision]:
     if not name:
-        require(
-            text or row.total, f"{row.who} has no total to take back. For one exercise, STUDENT:EXERCISE=."
-        )
+        require(text or row.total, f"{row.who} has no total to take back. Did you mean STUDENT:EXERCISE=?")
         is_corrected = row.total and row.status == "graded" and row.case.was_seen_by(row.total)
         comment = comment or (row.total.comment if row.total and is_corrected else "")
         yield facts.Total(

@@ -7,9 +7,11 @@ from statistics import median
 from typing import Any
 
 from lablib.backends.protocol import Request
+from lablib.backends.server import OLLAMA
 from lablib.backends.stream import Stream
 from lablib.diagnosis.bench import Bench, Pair
 from lablib.errors import TooLong, require
+from lablib.models.model import Messages, as_messages
 
 TEMPLATE = "a chat template or system prompt"
 PENALTY = "a hidden penalty"
@@ -248,9 +250,9 @@ def weights(bench: Bench) -> None:
 def truncation(bench: Bench) -> None:
     """A prompt that is longer than the server's window must be refused, and a reply must end at its edge."""
 
-    def padded(words: int, tokens: int) -> Stream:
+    def padded(words: int, tokens: int, later: Messages = ()) -> Stream:
         hot = bench.off | {"temperature": 2}  # or the model may well answer such a prompt with nothing
-        return bench.ask(OPEN + " so" * words, tokens, **hot, stop=NO_STOP)
+        return bench.ask([*as_messages(OPEN + " so" * words), *later], tokens, **hot, stop=NO_STOP)
 
     window = bench.window or 2048
     if window >= bench.reference.window:
@@ -258,7 +260,9 @@ def truncation(bench: Bench) -> None:
     if window > 4096:
         return bench.note(TRUNCATION, f"Its window of {window:,} is slow to fill. Try a prompt of your own.")
     with suppress(TooLong):
-        read = padded(window + 64, 1).prompt_tokens or 0
+        # Ollama drops a whole turn if it can, which shows the cut without minutes of reading.
+        later = [{"role": "assistant", "content": "Yes."}, *as_messages(OPEN)]
+        read = padded(window + 64, 1, later if bench.server.kind == OLLAMA else ()).prompt_tokens or 0
         if 0 < read < window + 64:
             return bench.note(TRUNCATION, f"Sent {window + 64:,} words, it read {read:,} tokens.", WIDER)
         return bench.note(TRUNCATION, f"No cut was seen in {window + 64:,} words, and no more were tried.")
