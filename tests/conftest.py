@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -47,6 +48,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
     for item in items:
         item.add_marker(pytest.mark.xdist_group("heavy" if item.path.stem in HEAVY else item.path.stem))
+
+
+def pytest_collection_finish():
+    """The imported libraries live to the end, and the garbage collector need not walk them each time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -121,7 +121,10 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize(
+    "name",
+    [name if name == "a longer prompt" else pytest.param(name, marks=pytest.mark.slow) for name in FAULTS],
+)
 def test_a_fault_is_named_and_nothing_else_is(name, model):
     cause, fault, said = FAULTS[name]
     torch.manual_seed(0)

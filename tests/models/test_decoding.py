@@ -35,10 +35,11 @@ def theirs(model, prompt, limit, **options):
     return output.sequences[0, ids.shape[1] :].tolist(), output
 
 
-def test_greedy_equals_generate_alone_and_in_a_batch(gpt2):
-    want = [theirs(gpt2, prompt, 12)[0] for prompt in PROMPTS]
-    assert [lablib.generate(gpt2, prompt, max_new_tokens=12).ids for prompt in PROMPTS] == want
-    batch = lablib.generate_batch(gpt2, PROMPTS, max_new_tokens=12)
+@pytest.mark.parametrize("prompts", [PROMPTS[-3:], pytest.param(PROMPTS, marks=pytest.mark.slow)])
+def test_greedy_equals_generate_alone_and_in_a_batch(gpt2, prompts):
+    want = [theirs(gpt2, prompt, 12)[0] for prompt in prompts]
+    assert [lablib.generate(gpt2, prompt, max_new_tokens=12).ids for prompt in prompts] == want
+    batch = lablib.generate_batch(gpt2, prompts, max_new_tokens=12)
     assert [trace.ids for trace in batch] == want
     assert {trace.ended for trace in batch} == {"length", "eos"}
 
@@ -108,6 +109,7 @@ def test_a_prefix_changes_nothing_and_can_be_used_again(small):
         assert [t.logprob for t in shared] == pytest.approx([t.logprob for t in fresh], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared, read", [(6, [60]), (40, [20]), (60, [])])
 def test_only_a_long_shared_start_is_reused_and_the_keys_are_the_same(small, shared, read):
     ids, widths = list(range(500, 560)), []

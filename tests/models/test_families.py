@@ -101,8 +101,7 @@ def require_the_same_tokens(model, network):
     assert lablib.beam_search(model, START, 3, 8).best.ids == beams
 
 
-# One for each way of reading is in the plain run.
-QUICK = ("gpt2", "llama", "lfm2")
+QUICK = ("gpt2", "llama")  # the two with a decoding step of lablib's own are in the plain run
 
 
 @pytest.mark.parametrize(
