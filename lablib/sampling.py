@@ -119,8 +119,11 @@ def draw(logits: Tensor, generator: Generators) -> Tensor:
     def pick(weights: Tensor) -> Tensor:
         if not isinstance(generator, Sequence):
             return torch.multinomial(weights, 1, generator=generator)[:, 0]
-        rows = zip(weights, generator, strict=True)
-        return torch.cat([torch.multinomial(row, 1, generator=own) for row, own in rows])
+        # multinomial's own method: each choice waits a random time, less if it is heavy, and the first wins.
+        waits = torch.empty_like(weights)
+        for row, own in zip(waits, generator, strict=True):
+            row.exponential_(generator=own)
+        return (weights / waits).argmax(dim=-1)
 
     probs = _widened(logits).softmax(dim=-1).reshape(-1, logits.shape[-1])
     size = math.isqrt(probs.shape[1])

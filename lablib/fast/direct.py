@@ -4,6 +4,7 @@ For one new token, a fifth of a stock pass goes on Python: module calls, reshape
 while the network is exactly as transformers built it, so a hook or a swapped layer is never passed over.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,12 @@ from lablib import fast
 from lablib.fast import attention
 
 DirectStep = Callable[[Any, Tensor, Tensor, Tensor | None], Tensor]
+SLOPE = torch.tensor(math.sqrt(8 / math.pi), dtype=torch.float32, device="cpu")
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """GPT-2's GELU. Its (1 + tanh(u)) / 2 equals sigmoid(2u), which takes half as long."""
+    return torch.addcmul(SLOPE, x, x, value=0.044715 * math.sqrt(8 / math.pi)).mul_(x).sigmoid_().mul_(x)
 
 
 def _gpt2(network: Any) -> DirectStep:
@@ -37,7 +44,7 @@ def _gpt2(network: Any) -> DirectStep:
             query, key, value = qkv.forward(ln_1(x)).view(rows, 3, heads.num_heads, 1, -1).unbind(1)
             keys, values = layer.update(key, value)
             x += out.forward(sdpa(query, keys, values, mask, scale=heads.scaling).flatten(1))
-            x += down.forward(functional.gelu(up.forward(ln_2(x)), approximate="tanh"))
+            x += down.forward(_gelu(up.forward(ln_2(x))))
         return network.lm_head.forward(body.ln_f.forward(x))
 
     return step

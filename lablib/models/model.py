@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -110,11 +111,15 @@ class Model:
         """The text of these tokens."""
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
+    @cached_property
+    def _any_word(self) -> list[int]:
+        return self.encode("a")
+
     def piece(self, token: int) -> str:
         """One token's text, as it reads in the middle of a text. Part of a character shows as bytes."""
         token = int(token)
         if token not in self._pieces:
-            stream = TextStream(self.tokenizer, before=self.encode("a"))
+            stream = TextStream(self.tokenizer, before=self._any_word)
             text = stream.add(token) + stream.rest()
             if BROKEN in text:
                 text = as_bytes(self.tokenizer.convert_ids_to_tokens(token)) or text
