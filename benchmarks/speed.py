@@ -1,13 +1,14 @@
 """lablib against what one would otherwise use, side by side in one run: `python benchmarks/speed.py`.
 
 The two sides take turns. It expects the models on disk (`lablib fetch`). To run only some parts, name them:
-filters, decoding, starting, peer, constraints, speculation, heatmap. The part `targets` takes under 2
+filters, decoding, starting, peer, constraints, speculation, heatmap. The part `targets` takes about 5
 minutes: it has only the rows for which there is a target, with replies of 30 tokens.
 """
 
 import gc
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -140,14 +141,34 @@ def race_starting(name: str, work: str, rows: int, tokens: int, turns: int) -> N
     race(f"{NAMES[name]}, loading and {work}", "transformers", ours, theirs, turns, tidy)
 
 
+def race_programs(name: str, work: str, tokens: int) -> None:
+    """Each side is a new process, so the time includes its imports."""
+
+    def program(code: str) -> Callable[[], object]:
+        command = [sys.executable, "-c", f"import sys; folder, prompt = sys.argv[1:]; {code}"]
+        return partial(
+            subprocess.run, [*command, hub.download(name), PROMPT], check=True, capture_output=True
+        )
+
+    ours = f"import lablib; lablib.generate(lablib.load(folder, 'cpu'), prompt, max_new_tokens={tokens})"
+    theirs = (
+        "from transformers import AutoModelForCausalLM, AutoTokenizer; "
+        "inputs = AutoTokenizer.from_pretrained(folder)(prompt, return_tensors='pt'); "
+        "model = AutoModelForCausalLM.from_pretrained(folder, dtype='float32'); "
+        f"model.generate(**inputs, max_new_tokens={tokens}, pad_token_id=0)"
+    )
+    race(f"{NAMES[name]}, a new process to {work}", "transformers", program(ours), program(theirs), 5)
+
+
 def starting() -> None:
     for name in NAMES:
-        race_starting(name, "the first token", 1, 1, turns=5)
+        race_programs(name, f"the end of {TOKENS} tokens", TOKENS)
         race_starting(name, f"the first {SAMPLES} samples", SAMPLES, TOKENS, turns=3)
 
 
 def targets() -> None:
     for name in NAMES:
+        race_programs(name, "the first token", 1)
         race_starting(name, "the first token", 1, 1, turns=5)
     race_decoding(settings.BASE_MODEL, FEW_TOKENS, with_beams=False)
 

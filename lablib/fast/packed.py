@@ -8,6 +8,7 @@ weights, gradients and hooks are its own. torch's operators for this are private
 import ctypes
 import platform
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -181,7 +182,7 @@ class PackedLayers:
 
     def _pack(self, kernel: Kernel, room: float) -> list[nn.Module]:
         """Bring the copies up to date, for as many layers as there is room for."""
-        layers, ours = [], {}
+        layers, ours, due = [], {}, {}
         for layer in self.network.modules():
             if _is_plain(layer, kernel) and layer.weight.nbytes * kernel.share <= room:
                 room -= layer.weight.nbytes * kernel.share
@@ -196,8 +197,12 @@ class PackedLayers:
             if old and old.kernel is kernel and old.weight.dtype == weight.dtype and old.sums.equal(sums):
                 _copies[layer] = old
             elif kernel is not HALF or fits_in_half(weight):
-                weight = weight.T if isinstance(layer, Conv1D) else weight
-                _copies[layer] = _Copy(kernel, kernel.pack(weight.contiguous()), weight, sums)
+                due[layer] = weight.T if isinstance(layer, Conv1D) else weight, sums
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for_each: Any = pool.map if kernel is HALF else map  # the others use every core by themselves
+            made = for_each(lambda weight: kernel.pack(weight.contiguous()), [w for w, _ in due.values()])
+            for layer, packed in zip(due, made, strict=True):
+                _copies[layer] = _Copy(kernel, packed, *due[layer])
         return layers
 
     @contextmanager

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import jsonschema
 import llguidance.hf
 import numpy
 import referencing.exceptions
@@ -88,6 +87,8 @@ class JsonSchema:
     text: str
 
     def __init__(self, schema: Mapping[str, Any] | str | type) -> None:
+        import jsonschema  # beside Jupyter it takes seconds to import, which a plain reply should not pay
+
         try:
             if hasattr(schema, "model_json_schema"):
                 schema = whole = schema.model_json_schema()
@@ -118,6 +119,8 @@ class JsonSchema:
 
     def accepts(self, text: str) -> bool:
         """Whether this text is JSON that fits. jsonschema decides, and not llguidance."""
+        import jsonschema
+
         kind = jsonschema.validators.validator_for(self.schema)
         with suppress(ValueError, referencing.exceptions.Unresolvable):
             # With an empty registry, a "$ref" to a web address is never fetched.
