@@ -21,7 +21,7 @@ from labcourse.notebooks import folders, release
 from labcourse.notebooks.submission import Notebook
 from labcourse.paths import SOLUTIONS
 from labcourse.reports import pages
-from labcourse.reports.publishing import publish
+from labcourse.reports.publishing import publish, summary
 from labcourse.runner import sandbox
 from labcourse.runner.doubts import with_doubts
 from labcourse.runner.fingerprint import fingerprint_of
@@ -84,16 +84,15 @@ def _validate(options: Options) -> None:
 
 
 def _require_a_name(ledger: Facts, offered: Sequence[HandIn], download: Path) -> None:
-    """A file that comes alone goes by its own name, which another may have chosen too."""
-    senders = {each.sender for each in offered}
-    is_alone = all("/" not in each.name or each.sender.label == download.stem for each in offered)
-    if len(senders) == 1 and ledger.people and is_alone:
-        [sender] = senders
-        is_used = not sender.layout and any(each.sender == sender for each in ledger.hand_ins)
-        found, _ = roster.Index(ledger.people).find((sender.label,), sender.label, False)
-        is_known = found or ledger.matches.get(sender.label) == ""
+    """A file in no student's folder goes by its own name, such as Untitled, which another may choose too."""
+    index, came = roster.Index(ledger.people), {(each.sender, each.digest) for each in ledger.hand_ins}
+    used = {sender for sender, _ in came if not sender.layout and ledger.matches.get(sender.label) != ""}
+    for each in (each for each in offered if each.sender in used and (each.sender, each.digest) not in came):
+        label = each.sender.label
+        is_a_folder = f"{label}/" in each.name and label != download.stem
+        advice = "Name this one for its student, or give --layout if it is the same student's"
         require(
-            is_known or not is_used, f"Other work has come as {sender.label}. Name this one for its student."
+            is_a_folder or index.find((label,), label, False)[0], f"Other work has come as {label}. {advice}."
         )
 
 
@@ -113,8 +112,8 @@ def _read(course: Course, options: Options, found: list[File], sources: dict[str
     offered = intake.read(course, owned, lessons, chosen)
     download = f"{course.entries + 1}: {options.download.name!a}"
     facts = Facts(hand_ins=intake.worth_keeping(ledger, offered, download))
-    if facts.without(ledger).hand_ins:
-        _require_a_name(ledger, offered, options.download)
+    if ledger.people and not layout:
+        _require_a_name(ledger, facts.hand_ins, options.download)
     facts.senders = {each.digest + each.name: each.sender.label for each in facts.hand_ins if layout}
     facts.settings = {"layout": layout} if layout == "canvas" else {}
     course.add(facts)
@@ -224,7 +223,7 @@ def grade(options: Options) -> str:
             _run(course, options, work)
         news += () if options.renews_tests else editions.mended_since(course)
         rows = course.rows()
-        summary = publish(course, rows, news, len(work))
+        said = publish(course, rows, news)
         if options.download:
             pages.write_files(course, found, offered, rows)
-    return f"{summary}\n{course.notes.warning if work else ''}".rstrip()
+    return f"{summary(course, rows, said, len(work))}\n{course.notes.warning if work else ''}".rstrip()

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 import lablib
 from labcourse import files
-from labcourse.checks.incidents import is_near, packed
+from labcourse.checks.incidents import CLASS_LETTERS, is_near, packed
 from labcourse.notebooks import folders, source
 from labcourse.paths import SOLUTIONS
 from lablib import settings
@@ -26,7 +26,6 @@ from lablib.errors import BadInput, LabError, require
 from lablib.experiments.incidents import CAUSES, as_incident, hand_of
 
 ONE_ROUND = [*CAUSES, "nothing"]
-LETTERS = "WXYZ"  # not the public set's, so that work on the wrong set can be told
 ROUNDS, TRIES = 9, 12
 
 
@@ -112,6 +111,6 @@ def private_set(solutions: Path) -> None:
     require(is_current, f"{solutions} lacks the capstone. Copy 11_capstone.ipynb and incidents/ into it.")
     if not (solutions / folders.INCIDENTS).exists():  # a second set would change what students were dealt
         unfinished = scratch / folders.INCIDENTS
-        key = publish(solutions, record(solutions, scratch, ONE_ROUND * ROUNDS), unfinished, LETTERS)
-        write_lesson(lesson, key, LETTERS, folders.INCIDENTS)
+        key = publish(solutions, record(solutions, scratch, ONE_ROUND * ROUNDS), unfinished, CLASS_LETTERS)
+        write_lesson(lesson, key, CLASS_LETTERS, folders.INCIDENTS)
         unfinished.replace(solutions / folders.INCIDENTS)

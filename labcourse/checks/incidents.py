@@ -9,12 +9,14 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from labcourse.checks import OTHER_SET
 from lablib.errors import CheckFailed, NotAttempted, is_untouched, is_whole
 from lablib.experiments.incidents import CAUSES, hand_of
 
 PUBLIC_KEY = Path(__file__).with_name("public.key")
 # How far off a setting may be, as a share of it. The others must be exact.
 TOLERANCES = {"penalty": 0.04, "temperature": 0.25, "top-k": 0.1, "template": 0.1, "window": 0.02}
+CLASS_LETTERS = "WXYZ"  # not the public set's, so that work on the wrong set can be told
 FORM = "Return your name or id, and a dict from each of your four letters to (cause, setting, request)."
 
 
@@ -44,6 +46,10 @@ def read(diagnoses: Callable[[], Any], letters: str = "ABCD") -> tuple[str, dict
         raise _fail("wrong form", f"{FORM} Yours gave: {error}") from None
     if not (isinstance(student, str) and student.strip() and isinstance(answers, dict)):
         raise _fail("wrong form", FORM)
+    if answers.keys() & set(CLASS_LETTERS) and not answers.keys() & set(letters):
+        raise _fail(
+            OTHER_SET, "These letters are a class's own, and this test has only the public set's key."
+        )
     is_astray = answers.keys() & set("ABCD") and not answers.keys() & set(letters)
     return f"{student}, in the public set" if is_astray else student, answers
 

@@ -41,6 +41,12 @@ def _pairs(option: str, texts: list[str] | None) -> dict[str, str]:
     return {left.strip(): right.strip() for left, _, right in parts}
 
 
+def _once(option: str, values: list[Any] | None, default: Any = "") -> Any:
+    """A second would take the first's place, so that one student's comment went to another."""
+    require(len(values or ()) < 2, f"Give {option} once: it holds for the whole command.")
+    return values[0] if values else default
+
+
 def check(
     path: Annotated[Path | None, typer.Argument(help="A notebook or a folder. Default: work/.")] = None,
     timeout: Timeout = TIMEOUT,
@@ -64,15 +70,15 @@ def grade(
     lessons: Lessons = None,
     without: Annotated[list[str] | None, _term("Leave this exercise unmarked.", "EXERCISE")] = None,
     core: Annotated[bool | None, _term("Mark only the core exercises, or all.", "", "--core/--all")] = None,
-    roster: Annotated[Path | None, _term("The LMS's gradebook export, or a plain list.", "CSV")] = None,
+    roster: Annotated[list[Path] | None, _term("The LMS's gradebook export, or a plain list.", "CSV")] = None,
     match: Annotated[list[str] | None, _term("Say whose an unmatched row is.", "ROW=STUDENT")] = None,
     time_zone: Annotated[str, _term("As in Europe/London.", "ZONE")] = "",
     late_penalty: Annotated[float | None, _term("Per cent of the mark for each day begun.", "P")] = None,
-    due: Annotated[str, _ruling('When it is due, as in "2026-10-02 17:00".', "TIME")] = "",
+    due: Annotated[list[str] | None, _ruling('When it is due, as in "2026-10-02 17:00".', "TIME")] = None,
     extend: Annotated[list[str] | None, _ruling("A student's own due time.", "STUDENT=TIME")] = None,
     handed_in: Annotated[list[str] | None, _ruling("When their work came.", "STUDENT=TIME")] = None,
     mark: Annotated[list[str] | None, _ruling("Set a total, or one mark.", "STUDENT[:EXERCISE]=MARK")] = None,
-    comment: Annotated[str, _ruling("For the student, with --mark or --excuse.", "TEXT")] = "",
+    comment: Annotated[list[str] | None, _ruling("For each student of --mark or --excuse.", "TEXT")] = None,
     excuse: Annotated[list[str] | None, _ruling("The lesson does not count for them.", "STUDENT")] = None,
     accept: Annotated[list[str] | None, _ruling("Their flagged row is right as it is.", "STUDENT")] = None,
 ) -> None:
@@ -84,9 +90,9 @@ def grade(
     from labcourse.ledger.decisions import Rulings, Term
 
     require(not (require_sandbox and no_sandbox), "--require-sandbox and --no-sandbox contradict each other.")
-    term = Term(roster, _pairs("--match", match), time_zone, late_penalty)
-    times = _pairs("--extend", extend), _pairs("--handed-in", handed_in)
-    rulings = Rulings(due, *times, _pairs("--mark", mark), comment, excuse or (), accept or ())
+    term = Term(_once("--roster", roster, None), _pairs("--match", match), time_zone, late_penalty)
+    times = _once("--due", due), _pairs("--extend", extend), _pairs("--handed-in", handed_in)
+    rulings = Rulings(*times, _pairs("--mark", mark), _once("--comment", comment), excuse or (), accept or ())
     tests, running = (solutions, lessons or (), without or (), core), (jobs, timeout, no_sandbox)
     print(grade(Options(out, submissions, *tests, layout or "", replace, *running, term, rulings)))
 

@@ -40,7 +40,6 @@ class Case:
     ledger: Facts
     penalty: Penalty | None
     others_have_times: bool = False
-    others_are_called_late: bool = False
     sent: list[HandIn] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     doubt: str = ""  # about whose it is
@@ -216,8 +215,10 @@ class Case:
             stamp = self.ledger.stamps.get("".join(source.sender.ids))
             if penalty and stamp and stamp.is_extended and not (stamp.is_late and self.all(facts.Extension)):
                 review = "the worksheet says that they have an extension; give it with --extend"
-            elif penalty and stamp and self.others_are_called_late and not (is_tagged or is_ruled):
-                review = "the worksheet does not call it late; check --due, or --extend it"
+            elif penalty and stamp and not (is_tagged or is_ruled):
+                review = (
+                    "the worksheet's status does not say “late”; check --due, and --extend or --accept it"
+                )
             which = "due time" if due == self.ledger.due[self.key.lesson] else "extended due time"
             reason = f"handed in at {shown(time, self.ledger.zone)}, {span(time - due)} after the {which}"
             reason += f", {shown(due, self.ledger.zone)}"
@@ -269,11 +270,11 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     with_lesson = {(each.sender.label, each.digest) for each in sent if each.lesson}
     sent = [each for each in sent if each.lesson or (each.sender.label, each.digest) not in with_lesson]
     placed, found, tickets = roster.place(ledger, sent), dict[RowKey, Case](), defaultdict[str, set[str]](set)
-    timed, tagged = {h.lesson for h in sent if h.order}, {h.lesson for h in sent if h.sender.is_called_late}
+    timed = {each.lesson for each in sent if each.order}
 
     def case(student: str, lesson: str) -> Case:
         key = RowKey(student, lesson)
-        return found.setdefault(key, Case(key, ledger, penalty, lesson in timed, lesson in tagged))
+        return found.setdefault(key, Case(key, ledger, penalty, lesson in timed))
 
     for each in sent:
         student, doubt = placed[Claim(each.sender.label, each.lesson)]

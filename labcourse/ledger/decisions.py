@@ -91,9 +91,8 @@ def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: st
         require(text or row.total, f"{row.who} has no total to take back. Did you mean STUDENT:EXERCISE=?")
         is_corrected = row.total and row.status == "graded" and row.case.was_seen_by(row.total)
         comment = comment or (row.total.comment if row.total and is_corrected else "")
-        yield facts.Total(
-            who, lesson.name, row.case.seen, _score(text, lesson.points), comment, lesson.points
-        )
+        score = _score(text, lesson.points)
+        yield facts.Total(who, lesson.name, row.case.seen, score, comment, lesson.points, row.by_tests)
         return
     require(row.questions, f"{row.who} has no marked notebook for {lesson.name}. Set a total: STUDENT=MARK.")
     marked = next(each for each in row.questions if each.name == name)
@@ -103,7 +102,7 @@ def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: st
         if left is not None:
             cells[cell], left = (min(left, points), None), round(left - min(left, points), 6)
     yield facts.HandMark(who, lesson.name, name, marked.basis, cells)
-    yield from [facts.Comment(who, lesson.name, name, marked.basis, comment)] if comment else []
+    yield from [facts.Comment(who, lesson.name, name, marked.basis, comment)] if comment or not text else []
 
 
 def _to_be_timed(row: Row) -> HandIn:

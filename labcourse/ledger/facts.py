@@ -128,6 +128,7 @@ class Total(Decision):
     score: float | Literal["excused"] | None
     comment: str = ""
     out_of: float | None = None
+    by_tests: float | None = None  # what the tests gave the work at the time
     kind: Literal["total"] = "total"
 
 

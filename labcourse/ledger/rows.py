@@ -89,6 +89,12 @@ class Row:
         return None if self.raw_score is None else round(self.raw_score - self.late.penalty, 6)
 
     @property
+    def by_tests(self) -> float | None:
+        return (
+            sum(n or 0 for each in self.questions for n in each.by_tests.values()) if self.attempt else None
+        )
+
+    @property
     def shown(self) -> str:
         return self.status if self.score is None else f"{self.score:g}"
 
@@ -277,7 +283,8 @@ def row_of(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
             row = replace(row, status="graded", raw_score=total.score, late=late)
         else:
             row = replace(row, status="excused", raw_score=None, late=Lateness())
-        row = replace(row, explanation="", flags=totals.flags(case, total, row.max_score), total=total)
+        changes = totals.flags(case, total, row.max_score, row.by_tests)
+        row = replace(row, explanation="", flags=changes, total=total)
     flags = {"whose": case.doubt, **row.flags, "several": _several(case), "late": row.late.review}
     for time in sorted(case.not_downloaded) if case.sent or not total else ():
         advice = "download it, or --accept this row, after --handed-in if that is this work's time"

@@ -18,12 +18,15 @@ def standing(case: Case) -> Total | None:
     return given[-1] if given and given[-1].score is not None else None
 
 
-def flags(case: Case, total: Total, most: float | None) -> dict[str, str]:
+def flags(case: Case, total: Total, most: float | None, by_tests: float | None) -> dict[str, str]:
     """What has changed since it was given."""
     found = {} if case.was_seen_by(total) else {"total": "more work came after your total or excusal"}
     place = max(n for n, each in enumerate(case.decisions) if each is total)
     if total.out_of not in (None, most):
         found["out of"] = f"your total was out of {total.out_of:g}, and the lesson no longer is; set it again"
+    if not found and total.by_tests is not None and by_tests not in (None, total.by_tests):
+        since = f"the tests gave {total.by_tests:g} when you set the total, which still counts"
+        found[f"tests {by_tests}"] = f"{since}, and now give {by_tests:g}"
     marks = {each.question: each for each in case.decisions[place:] if isinstance(each, HandMark)}
     for name in (name for name in marks if marks[name].cells and total.score != "excused"):
         since = f"{name} was marked after your total, which still counts; an empty --mark takes either back"

@@ -100,7 +100,7 @@ class Table(Sheet):
             if is_most and self.keys[at + 2].endswith(")"):
                 found = {n: "email address" for n in range(at) if "@" in max(columns[n])}
                 found |= {1: "full name"} if at > 3 else {}
-                found |= {0: "identifier", at - 1: "grade", at: "maximum grade"}
+                found |= {0: "identifier", at - 2: "translated status", at - 1: "grade", at: "maximum grade"}
                 found[at + 2] = "last modified (submission)"
                 return [found.get(n, key) for n, key in enumerate(self.keys)]
         return self.keys
@@ -136,7 +136,9 @@ class Table(Sheet):
         found = {}
         for place, row in self.filled.items():
             time, status = self.cell(row, "last modified (submission)").strip("-"), self.cell(row, "status")
-            is_late = bool(re.search(r"\b(late|spät)\b", status))
+            # In any language, a late status holds a span such as "2 days 3 hours", and an extension a year.
+            has_a_span = time and re.fullmatch(r"(\D+\d{1,3})+\D*", self.cell(row, "translated status"))
+            is_late = bool(re.search(r"\b(late|spät)\b", status) or has_a_span)
             order, before = times.read(time)[1], known.get(self.ticket(place))
             is_older = order and before and order < times.read(before.time)[1]
             if self.ticket(place) and (time or is_late) and not is_older:

@@ -17,7 +17,7 @@ from labcourse.ledger.rows import Row
 from labcourse.lms import times
 from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
 from labcourse.notebooks import folders
-from labcourse.reports.publishing import keep_edited_tables, printable, publish
+from labcourse.reports.publishing import printable, publish
 from lablib.errors import require
 
 # Beside a lesson's name, any other word may make a title another assignment's, as in "Samplers quiz".
@@ -187,15 +187,20 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
         course.add(Facts(hand_ins=list(intake.stamped(course.ledger))))
         rows, lessons = course.rows(), defaultdict(list)
         strays = {(row.student, each.problem) for row in rows.values() for each in row.case.sent if each.work}
+        came = Counter((row.lesson, bool(row.case.sent)) for row in rows.values())
+        # One early notebook makes everybody else missing, though the lesson's download has not been graded.
+        unmarked = {name for name, _ in came if came[name, False] > 4 * came[name, True] and not chosen}
         for row in (row for row in rows.values() if row.lesson):
-            is_astray = row.status == "missing" and (row.student, OTHER_LESSON + row.lesson) in strays
-            lessons[row.lesson].append(replace(row, status="in another assignment") if is_astray else row)
+            if row.status == "missing" and (row.student, OTHER_LESSON + row.lesson) in strays:
+                row = replace(row, status="in another assignment")
+            elif row.status == "missing" and row.lesson in unmarked:
+                row = replace(row, status="missing, as nearly all are (for a 0, name it with --lesson)")
+            lessons[row.lesson].append(row)
         require(lessons, f"{out} holds no marks yet.")
         stated = {folders.choose(lessons, [name])[0]: title for name, title in options.columns.items()}
         picked = {name: lessons[name] for name in folders.choose(lessons, chosen)}
         lines = _gradebook(course.ledger, picked, table, replace(options, columns=stated)) if table else []
-        lines += [*editions.mended_since(course), *keep_edited_tables(course)]
-        publish(course, rows)
+        lines += publish(course, rows, list(editions.mended_since(course)))
         if table:
             target = course.root / "export" / f"filled-{table.name}"
             files.write(target, table.to_bytes())

@@ -10,7 +10,7 @@ from nbgrader.plugins import ExportPlugin
 from labcourse import files
 from labcourse.ledger.course import CONTENTS, opened
 from labcourse.ledger.facts import safe_id
-from labcourse.reports.publishing import publish
+from labcourse.reports.publishing import printable, publish
 from lablib.errors import LabError, require
 from lablib.spreadsheet import csv_bytes
 
@@ -46,7 +46,7 @@ class Export(ExportPlugin):
         require(not is_ours, f"{target.name} is lablib's own file. Give --to another name.")
         with opened(root) as course:
             rows, lines = course.rows(), []
-            publish(course, rows)
+            news = publish(course, rows)
         wanted = [r for r in rows.values() if r.lesson in (self.assignment or [r.lesson])]
         wanted = [r for r in wanted if safe_id(r.student) in map(str, self.student or [safe_id(r.student)])]
         for row in (row for row in wanted if row.score is not None):
@@ -56,4 +56,6 @@ class Export(ExportPlugin):
             lines.append((row.lesson, due, row.late.time, student, last, first, email, *marks))
         files.write(target, csv_bytes(COLUMNS.split(), lines))
         left_out = len(wanted) - len(lines)
-        self.log.warning(f"Rows in {target}: {len(lines)}. Left out, with no mark: {left_out}.")
+        self.log.warning(
+            printable([f"Rows in {target}: {len(lines)}. Left out, with no mark: {left_out}.", *news])
+        )

@@ -62,7 +62,7 @@ def _about_lateness(course: Course, rows: Mapping[RowKey, Row]) -> Iterator[str]
         yield f"{name} has no due time, so nothing was deducted. --due gives it one."
 
 
-def keep_edited_tables(course: Course) -> Iterator[str]:
+def _keep_edited_tables(course: Course) -> Iterator[str]:
     """A mark that was typed into a table is no decision, but it is not overwritten in silence."""
     while course.notes.tables:
         name, written = course.notes.tables.popitem()
@@ -73,9 +73,9 @@ def keep_edited_tables(course: Course) -> Iterator[str]:
             yield f"{name} was edited, which changes no mark: use --mark. Your copy is kept as {kept}."
 
 
-def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = (), ran: int = 0) -> str:
-    """Record what is not recorded yet, write everything, and sum up."""
-    news = [*news, *keep_edited_tables(course)]
+def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = ()) -> list[str]:
+    """Record what is not recorded yet, and write everything. Returns the news, with all that has changed."""
+    news = [*news, *_keep_edited_tables(course)]
     course.commit()
     _for_formgrader(course, rows)
     changes = [
@@ -91,6 +91,10 @@ def publish(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str] = ()
     pages.write(course, list(rows.values()), news)
     course.notes.shown = [(*key, row.shown) for key, row in rows.items()]
     course.commit()
+    return news
+
+
+def summary(course: Course, rows: Mapping[RowKey, Row], news: Sequence[str], ran: int) -> str:
     counts = Counter(row.status for row in rows.values()).most_common()
     statuses = ", ".join(f"{count} {status}" for status, count in counts) or "No marks yet"
     first = f"{statuses}. Ran {ran} now. {sum(bool(row.flags) for row in rows.values())} need a human."

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from labcourse.checks import OTHER_SET
 from labcourse.jobs import NOT_ATTEMPTED, Result, Verdict
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import Notebook
@@ -20,6 +21,8 @@ def with_doubts(lesson: Lesson, notebook: Notebook, result: Result) -> Result:
             reasons.insert(0, f"passed in the saved notebook, but {where} ({mistake})")
         if mistake == NOT_ATTEMPTED and notebook.checks_another(name):
             reasons.append("is checked under another name, in a line that marking did not reach")
+        if mistake == OTHER_SET:
+            reasons.append(f"{mistake}; give `grade` the --solutions that has their key")
         if notebook.in_prose(name):
             reasons.append("is in a Markdown or raw cell, which does not run")
             verdicts |= {test.id: IN_PROSE for test in exercise.tests if mistake == NOT_ATTEMPTED}

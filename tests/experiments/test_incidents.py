@@ -174,6 +174,8 @@ def test_a_class_is_marked_on_a_private_set(tmp_path, monkeypatch, small):
     assert {student for student, row in rows.items() if "not their id" in row["review"]} == {"cy", "di"}
     assert "public set" in rows["di"]["review"] and rows["ada"]["review"] == "report awaits its mark"
     assert len(toy.rows(tmp_path / "marks/grades.csv")) == 5
+    _, rows = toy.grade(tmp_path / "in", tmp_path / "no key", SOLUTIONS)
+    assert {student for student, row in rows.items() if "--solutions" not in row["review"]} == {"di"}
 
 
 def test_a_private_set_is_never_recorded_into_the_course_or_the_handout(tmp_path):

@@ -240,3 +240,42 @@ def test_only_long_functions_are_compared_whatever_their_variables_are_called():
     )
     first, renamed, other = (likeness(lesson, {"beam_step": each})["beam_step"] for each in copies)
     assert first == renamed != other
+
+
+def test_a_total_is_asked_about_once_mended_tests_change_the_marks_under_it(send, lablib, results, tmp_path):
+    send({"s/a.ipynb": HALF, "t/a.ipynb": RIGHT})
+    lablib("grade --out marks --lesson 01 --mark s=2.5 --mark t=2.5")
+    source = tmp_path / "private/01_toy.ipynb"
+    notebook = nbformat.read(source, 4)
+    next(cell for cell in notebook.cells if cell.id == "test_double").source = "assert double(1) == 2"
+    nbformat.write(notebook, source)
+    lablib("grade --out marks --solutions private")
+    assert ["now give 3" in review for (review,) in results("review").values()] == [True, False]
+    lablib("grade --out marks --lesson 01 --accept s")
+    assert set(results("score", "review").values()) == {("2.5", "")}
+
+
+@pytest.mark.parametrize("option", ["--comment", "--due", "--roster"])
+def test_a_second_value_never_takes_the_firsts_place(option, send, lablib):
+    send({"s/a.ipynb": HALF, "t/a.ipynb": HALF})
+    with pytest.raises(BadInput, match=f"Give {option} once"):
+        lablib(f"grade --out marks --lesson 01 --mark s=1 {option} one --mark t=0 {option} two")
+
+
+def test_a_mark_that_is_taken_back_takes_its_comment_with_it(send, lablib, page):
+    send({"s/a.ipynb": RIGHT})
+    lablib("grade --out marks --lesson 01 --mark s:root=0 --comment 'Meant for another.'")
+    assert "Meant for another" in page("feedback/s/01_toy.html")
+    lablib("grade --out marks --lesson 01 --mark s:root=")
+    assert "Meant for another" not in page("feedback/s/01_toy.html")
+
+
+def test_a_match_gives_nobody_the_next_file_of_that_name(send, lablib, results, tmp_path):
+    (tmp_path / "class.csv").write_text("id\ns\nt\nu\n")
+    send({"s.ipynb": RIGHT, "Untitled.ipynb": HALF}, "--roster class.csv --match Untitled=t")
+    with pytest.raises(BadInput, match="Other work has come as Untitled"):
+        send({"s.ipynb": HALF, "Untitled.ipynb": RIGHT})
+    send({"s.ipynb": RIGHT, "Untitled.ipynb": HALF})
+    assert results("score")["t", "01"] == ("2",)
+    send({"Untitled.ipynb": RIGHT}, "--layout files")
+    assert results("score")["t", "01"] == ("3",)

@@ -231,7 +231,7 @@ def test_where_moodle_and_the_due_time_disagree_a_person_is_told(send, lablib, r
     bo = ann.replace("501", "502").replace("Ann Lee", "Bo Roe").replace("a@", "b@")
     (tmp_path / "sheet.csv").write_text("\n".join([head, ann, bo.replace(WORDS["en"][1], "Submitted")]))
     send({moodle("Ann Lee_501"): RIGHT, moodle("Bo Roe_502"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
-    assert ["does not call it late" in review for (review,) in results("review").values()] == [False, True]
+    assert ["does not say “late”" in review for (review,) in results("review").values()] == [False, True]
     said = lablib("grade --out marks --lesson 01 --due '2026-10-16 17:00'")
     assert "1 of its rows: the LMS calls it late, but it came by the due time" in said
 
@@ -283,3 +283,29 @@ def test_a_plain_column_of_percentages_is_refused_and_a_weight_is_not(send, expo
         with pytest.raises(BadInput, match="does not hold points"):
             export(f"id,{heading}\na,\n")
     assert export("id,Toy (10%)\na,\n").endswith("a,3\n")
+
+
+@pytest.mark.parametrize(
+    ("language", "status"), [("en", "Submitted"), ("fr", "Remis"), ("fr", "Remis - jusqu'au 14 octobre 2026")]
+)
+def test_a_penalty_that_moodle_does_not_bear_out_is_held_back(language, status, send, export, tmp_path):
+    sheet = worksheet(language).replace(WORDS[language][1], status)
+    (tmp_path / "sheet.csv").write_text(sheet, "utf-8")
+    send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE} --roster sheet.csv")
+    assert export(sheet, "--scale") == sheet
+
+
+def test_an_export_says_which_marks_its_worksheet_changed(send, lablib, tmp_path):
+    send({moodle("Ann Lee_501"): RIGHT}, f"{TERM} {DUE}")
+    (tmp_path / "sheet.csv").write_text(worksheet())
+    said = lablib("export marks sheet.csv --scale")
+    assert "newly charged as late: 1" in said and "3 -> 2.1" in said
+
+
+@pytest.mark.parametrize(("options", "zeros"), [("", 0), ("--lesson 01", 5)])
+def test_one_early_notebook_gives_the_class_no_zeros_unasked(options, zeros, send, export, tmp_path):
+    book = "id,Toy\n" + "".join(f"{student},\n" for student in "abcdef")
+    (tmp_path / "class.csv").write_text(book)
+    send({"a/x.ipynb": RIGHT}, "--roster class.csv")
+    filled = export(book, f"--zero-missing {options}")
+    assert "a,3" in filled and filled.count(",0") == zeros
