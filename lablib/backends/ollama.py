@@ -97,8 +97,8 @@ class Ollama(Server):
         schema = {"format": request.schema.schema} if request.schema else {}
         return options | {"think": False} | self._typical_p | schema
 
-    def _messages(self, request: Request) -> list[dict[str, Any]]:
-        open_calls(messages := super()._messages(request))
+    def messages(self, request: Request) -> list[dict[str, Any]]:
+        open_calls(messages := super().messages(request))
         return messages
 
     def _post(self, messages: Messages, stream: Stream) -> None:

@@ -15,7 +15,18 @@ import httpx
 
 from lablib.backends.connection import Connection, ServerError, address_of
 from lablib.backends.protocol import Request
-from lablib.backends.server import LLAMA, OLLAMA, OPENAI, UNKNOWN, VLLM, Options, Server, prompt_bytes
+from lablib.backends.server import (
+    BEGUN,
+    LLAMA,
+    NO_STOP,
+    OLLAMA,
+    OPENAI,
+    UNKNOWN,
+    VLLM,
+    Options,
+    Server,
+    prompt_bytes,
+)
 from lablib.backends.stream import Stream
 from lablib.errors import BadInput, require, require_whole
 from lablib.models.model import Messages
@@ -123,12 +134,10 @@ class OpenAICompatible(Server):
     def can_begin(self) -> bool:  # type: ignore[override]
         """Whether a last assistant turn is continued. If not, the tokens that close it get counted too."""
         if self.kind in (LLAMA, VLLM, OPENAI):
-            return self.kind != OPENAI
-        hello = [{"role": "user", "content": "Hello"}]
+            return self.kind != OPENAI and super().can_begin
         with suppress(ServerError):
             plain, begun = (
-                self._exchange(messages, self._options({}, 1, 0)).prompt_tokens or 0
-                for messages in (hello, [*hello, {"role": "assistant", "content": "Yes"}])
+                self._exchange(BEGUN[:turns], self._options({}, 1, 0)).prompt_tokens or 0 for turns in (1, 2)
             )
             return 1 <= begun - plain <= 2
         return False
@@ -165,7 +174,8 @@ class OpenAICompatible(Server):
             options["response_format"] = {"type": "json_schema", "json_schema": wanted}
         if self.kind == LLAMA:  # its own order has temperature last
             order = ["penalties", "temperature", "top_k", "top_p", "min_p"]
-            return options | {"repeat_last_n": self.window, "samplers": order}
+            off = {"stop": NO_STOP, "mirostat": 0, "dynatemp_range": 0, "ignore_eos": False}
+            return off | options | {"repeat_last_n": self.window, "samplers": order}
         # A server that has no such setting may refuse its very name.
         unused = [name for name in self.may_ignore if options[name] == getattr(GREEDY, name)]
         return {name: value for name, value in options.items() if name not in unused}

@@ -22,7 +22,7 @@ class Request:
 
     The reply starts with `begin`, as if the model had written that itself. A conversation that ends with
     the assistant's turn means the same. With a `schema`, the reply is JSON that fits it. One `seed` gives one
-    text, as it does in `generate`, and with none a sampler draws afresh.
+    text, as in `generate`, unless a server's rounding varies. With none, a sampler draws afresh.
     """
 
     message: str | Messages

@@ -29,7 +29,7 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
     `source` is a file, its JSON, a dictionary or a client's own object. `choice` picks among several replies.
     """
     found: Any = _read_parts(source) if isinstance(source, str | os.PathLike) else source
-    stream, name, ids = Stream(), "a saved response", Counter[str]()
+    stream, name, ids, has_others = Stream(), "a saved response", Counter[str](), False
     for each in found if isinstance(found, list | Iterator) else [found]:
         part = each.model_dump() if hasattr(each, "model_dump") else each
         require(isinstance(part, Mapping), "This is not a chat-completions or Ollama response.")
@@ -41,6 +41,7 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
             if isinstance(part.get("choices"), list):
                 ours = [each for each in part["choices"] if each.get("index", 0) == choice]
                 stream.add_openai({**part, "choices": ours})
+                has_others = has_others or ours != part["choices"]
             else:
                 require("done" in part, "This is not a chat-completions or Ollama response.")
                 stream.add_ollama({} if choice else part)
@@ -55,4 +56,5 @@ def read_response(source: str | os.PathLike[str] | Mapping[str, Any] | Any, choi
     require(
         stream.steps, 'This has no logprobs in the chat form: ask with "logprobs": true, "top_logprobs": 5.'
     )
+    stream.new_tokens = None if has_others else stream.new_tokens  # the count is of all its replies together
     return stream.trace(name)

@@ -9,12 +9,13 @@ from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from lablib.backends.connection import Connection, ServerError
 from lablib.backends.protocol import SETTINGS, Backend, Reply, Request, with_seed
-from lablib.backends.stream import Stream
+from lablib.backends.stream import FEW_STEPS, Stream
 from lablib.background import STOP, stop_if_asked
 from lablib.errors import LabWarning, TooLong, require, require_whole
 from lablib.models.decoding import check_limit
@@ -26,6 +27,8 @@ Options = dict[str, Any]  # settings, in a server's own words
 
 LLAMA, VLLM, OLLAMA, OPENAI, UNKNOWN = "llama-server", "vLLM", "Ollama", "OpenAI", "OpenAI-compatible"
 CANARY = "Begin a story with an unusual sentence."  # open enough that two models seldom answer alike
+BEGUN = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Yes"}]
+NO_STOP = ["\U0010fffd"]  # no model writes it, and a request's own list takes the place of the server's
 MOST_PARALLEL = 32
 MOST_ALTERNATIVES = 20
 EXTRA_WORDS = 16
@@ -88,13 +91,22 @@ class Server(Backend):
             return self.connection.page("api/show", {"model": self.model})
         return self.connection.page("props") if self.kind == LLAMA else {}
 
-    def rendered(self, prompt: str | Messages | Request) -> str | None:
-        """The text that the server's chat template makes of a prompt. llama-server and Ollama will say."""
-        body = {"model": self.model, "messages": self._messages(with_seed(prompt, GREEDY)), "stream": False}
+    def _rendered(self, messages: Messages, **options: Any) -> str | None:
+        body = {"model": self.model, "messages": messages, "stream": False}
         if self.kind == OLLAMA:  # one too old to say writes a token instead
-            body |= {"_debug_render_only": True, "options": {"num_predict": 1}}
+            body |= {"_debug_render_only": True, "options": {"num_predict": 1} | options}
             return (self.connection.page("api/chat", body).get("_debug_info") or {}).get("rendered_template")
         return self.connection.page("apply-template", body).get("prompt") if self.kind == LLAMA else None
+
+    def rendered(self, prompt: str | Messages | Request) -> str | None:
+        """The text that the server's chat template makes of a prompt. llama-server and Ollama will say."""
+        return self._rendered(self.messages(with_seed(prompt, GREEDY)))
+
+    @cached_property
+    def can_begin(self) -> bool:  # type: ignore[override]
+        """Whether a last assistant turn is continued. Some templates close it, and open another."""
+        text = self._rendered(BEGUN, num_ctx=self.window)  # Ollama would reload the model for another window
+        return not text or text.rstrip().endswith(BEGUN[-1]["content"])
 
     def own_window(self) -> int | None:
         """The window that applies when a request names none, if the server will say."""
@@ -126,7 +138,7 @@ class Server(Backend):
         """Refuse doubtful settings if the server is known to ignore them, and else warn of them."""
         raise NotImplementedError
 
-    def _messages(self, request: Request) -> list[dict[str, Any]]:
+    def messages(self, request: Request) -> list[dict[str, Any]]:
         """What is sent. A last assistant turn is continued, by the servers that can."""
         messages = request.messages
         if request.begin and self.can_begin:
@@ -143,7 +155,8 @@ class Server(Backend):
             self.cautions.append(message)
             warnings.warn(message, LabWarning, stacklevel=2)
 
-    def _check(self, requests: Sequence[Request], sampler: Sampler, max_new_tokens: int) -> None:
+    def check(self, requests: Sequence[Request], sampler: Sampler, max_new_tokens: int) -> None:
+        """Refuse what this server cannot do, and warn of what it will do in another way."""
         check_limit(max_new_tokens, sampler)
         require(sampler.custom is None, "A server cannot run a custom filter. Use the transformers back end.")
         for request in requests:
@@ -163,7 +176,7 @@ class Server(Backend):
 
         They are any of SETTINGS, "seed" and "stop". For the others, the server's own defaults apply.
         """
-        messages = self._messages(with_seed(prompt, GREEDY))
+        messages = self.messages(with_seed(prompt, GREEDY))
         return self._exchange(messages, self._options(settings, max_new_tokens, top))
 
     def _send(
@@ -179,7 +192,7 @@ class Server(Backend):
             wanted = self._overruling(self._options(settings, limit, top), request)
             options = {n: v for n, v in wanted.items() if self._refused.isdisjoint([n, f"{n}={v}"])}
             try:
-                return self._exchange(self._messages(request), options, request.stop)
+                return self._exchange(self.messages(request), options, request.stop)
             except ServerError as error:
                 said = re.sub("(?<=[a-z])(?=[A-Z])", "_", error.said if error.status in (400, 422) else "")
                 named = [word for word in re.findall(r"\w+", said.lower()) if word in options]
@@ -214,7 +227,8 @@ class Server(Backend):
             answer = Stream()  # a random answer would never be the same twice
         about = {**self.listing, **self._about()}
         made = about.get("created") if self.kind == OPENAI else None  # others give the time of asking
-        said = made, *map(about.get, ("meta", "root", "modified_at", "model_path")), answer.prompt_tokens
+        lasting = "meta", "root", "modified_at", "model_path", "chat_template", "default_generation_settings"
+        said = made, *map(about.get, lasting), answer.prompt_tokens
         return f"{self.address} {self.model} {self.window} {said} {answer.thinking} {answer.content}"
 
     def _tokens_read(self, request: Request) -> int:
@@ -256,7 +270,8 @@ class Server(Backend):
                 return Stream(finish_reason="content_filter")
             raise
         thinking, answer = stream.split()
-        if "stop" in stream.sent and (self.thinks is None or (thinking and not answer.strip())):
+        was_sent = request.stop and "stop" in stream.sent
+        if was_sent and (self.thinks is None or (thinking and not answer.strip())):
             whole = self._send(request, sampler, limit, stop=False)
             if whole.split()[0]:
                 self.thinks, stream = True, whole
@@ -293,7 +308,7 @@ class Server(Backend):
         self, requests: Sequence[Request], sampler: Sampler, max_new_tokens: int
     ) -> Generator[tuple[int, Reply], None, None]:
         """Each request's place with its reply, with up to `parallel` requests under way at a time."""
-        self._check(requests, sampler, max_new_tokens)
+        self.check(requests, sampler, max_new_tokens)
         requests = [with_seed(request, sampler) for request in requests]
         given_up = threading.Event()  # the Stop button of the pool's threads
         threads = self._at_once(requests, max_new_tokens)
@@ -323,14 +338,11 @@ class Server(Backend):
         """One reply, with the `top` likeliest tokens at each step. A server shows no more than those."""
         require_whole("top", top, 2, MOST_ALTERNATIVES)
         request = with_seed(prompt, sampler)
-        self._check([request], sampler, max_new_tokens)
+        self.check([request], sampler, max_new_tokens)
         stream = self._answer(request, sampler, max_new_tokens, top)
-        reply = self._reply(request, sampler, max_new_tokens, stream)
+        self._reply(request, sampler, max_new_tokens, stream)
         if (stream.content and not stream.steps) or any(len(step.top) < 2 for step in stream.steps):
             raise ServerError(f"{self.name} did not send logprobs for the top tokens, so there is no trace.")
-        if reply.new_tokens > len(stream.steps) + 1 and not (reply.thinking or reply.note):
-            self._warn(
-                f"{self.name} sent logprobs for only some tokens, as llama-server does when a character "
-                "takes several. The trace's total log-probability leaves the others out."
-            )
+        if stream.lacks_steps:
+            self._warn(f"{self.name}: {FEW_STEPS}")
         return stream.trace(self.name)

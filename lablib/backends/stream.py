@@ -21,6 +21,10 @@ LOOP = 30  # Ollama gives up a reply after this many repeats of one token, and n
 # Any other reason for a reply's end, such as "abort" or "content_filter", means that it was cut off.
 NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call")
 UNSCORED = "The server gave no logprobs for {!r}, so no colour or number here is for that text."
+FEW_STEPS = (
+    "The server sent logprobs for only some tokens, as llama-server does when a character takes several. "
+    "Such a character looks surer than it was, and so does the whole reply."
+)
 
 
 @contextmanager
@@ -160,10 +164,23 @@ class Stream:
             self.parts.append(content or thinking)
         if thinking:  # the steps are those of the answer
             steps = _after_thinking(steps, thinking.strip(), content) if content else []
-        self.steps += _with_text(steps, content)
-        if self.steps and content and not steps:
-            self.steps[-1] = replace(self.steps[-1], text=self.steps[-1].text + content)
-        self.unscored += "" if steps else content
+        start = "".join(step.piece for step in steps).strip()[:40]
+        if not (self.steps or content.lstrip().startswith(start)) and start in content:
+            echo = content[: content.rindex(start)].rstrip()  # of a reply that was begun for the model
+            self.unscored, content = self.unscored + echo, content.removeprefix(echo)
+        # For a draft's token, llama-server gives a probability of 1 and no alternatives, and neither is real.
+        has_top = any(step.top for step in (*self.steps[:1], *steps))
+        for step in _with_text(steps, content) or [Step(None, 0, 0, (), content)]:
+            if steps and (step.top or step.logprob or not has_top):
+                self.steps.append(step)
+            else:
+                self.unscored += step.text
+                self.steps[-1:] = [replace(last, text=last.text + step.text) for last in self.steps[-1:]]
+
+    @property
+    def lacks_steps(self) -> bool:
+        """Whether the answer took more tokens than it has logprobs for. An end token may have none."""
+        return (self.new_tokens or 0) > len(self.steps) + 1 > 1 and not (self.split()[0] or self.refusal)
 
     @property
     def is_looping(self) -> bool:
@@ -210,13 +227,13 @@ class Stream:
             ends = [answer.index(stop) + len(stop) for stop in self.stops if stop in answer]
             lengths = accumulate(len(step.text) for step in steps)
             steps = steps[: 1 + sum(length < self.content.rindex(answer) + min(ends) for length in lengths)]
+        doubt = UNSCORED.format(self.unscored[:40]) if steps and self.unscored.strip() else ""
         return Trace(
             *(model, (), tuple(steps), reply.text),
             ended="stop" if self.has_stopped else "length" if reply.hit_limit else "eos",
             top_only=max(1, min((len(step.top) for step in steps), default=1)),
             thinking=reply.thinking,
-            remark=reply.note
-            or (UNSCORED.format(self.unscored[:40]) if steps and self.unscored.strip() else ""),
+            remark=reply.note or doubt or (FEW_STEPS if self.lacks_steps else ""),
             prompt_tokens=self.prompt_tokens,
             seconds_to_first_token=self.seconds_to_first_token,
             seconds=self.seconds,

@@ -7,6 +7,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lablib.backends.connection import ServerError
+from lablib.backends.protocol import Request
 from lablib.backends.server import Server
 from lablib.backends.stream import Stream
 from lablib.models.decoding import generate
@@ -32,7 +33,7 @@ class Finding:
 class Pair:
     """Each side's greedy reply to one prompt. The server was sent no other rule, so its own applied."""
 
-    prompt: str | Messages
+    prompt: Request
     reply: Stream  # the server's
     wanted: Trace  # the reference's
     rendered: str | None  # what the server's template made of the prompt, if it says
@@ -57,7 +58,7 @@ class Bench:
         self.window, self.defaults = server.own_window(), server.own_defaults()
         progress.update(3)
 
-    def ask(self, prompt: str | Messages, tokens: int, **settings: Any) -> Stream:
+    def ask(self, prompt: str | Messages | Request, tokens: int, **settings: Any) -> Stream:
         """One request, with these settings and no others but a seed. It is greedy unless they say not."""
         self.progress.update()
         settings = {"temperature": 0, "seed": 1} | settings
@@ -81,14 +82,14 @@ class Bench:
         logits = model.logits(prompt + ids, last=len(ids) + 1)
         return logits.new_tensor(ids).long(), logits
 
-    def compare(self, prompt: str | Messages) -> Pair:
+    def compare(self, asked: Request) -> Pair:
         """Ask both sides the same."""
-        model = self.reference
+        model, prompt = self.reference, Request(self.server.messages(asked))
         self.progress.update()
         rendered, reply = self.server.rendered(prompt), self.ask(prompt, self.length)
         count = reply.prompt_tokens
         # Some templates have a switch for thinking, and either of its positions is the model's own.
-        texts = [model.chat(prompt, think=think) for think in (False, True)]
+        texts = [model.chat(prompt.message, prompt.begin, think) for think in (False, True)]
         text = min(texts, key=lambda each: abs(len(model.encode(each)) - (count or 0)))
         wanted = generate(model, text, GREEDY, self.length)
         # A server may show its prompt without the start token that it then adds.

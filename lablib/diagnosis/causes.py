@@ -2,12 +2,12 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from difflib import unified_diff
 from statistics import median
 from typing import Any
 
-from lablib.backends.protocol import Request
-from lablib.backends.server import OLLAMA
+from lablib.backends.server import NO_STOP, OLLAMA
 from lablib.backends.stream import Stream
 from lablib.diagnosis.bench import Bench, Pair
 from lablib.errors import TooLong, require
@@ -27,7 +27,6 @@ WIDER = "Widen the window: --ctx-size and --no-context-shift for llama-server, n
 OBEY = "Check --samplers and --predict for llama-server. Ollama obeys more at /api/chat than at /v1."
 
 OPEN = "Write one random sentence."  # many tokens are likely at each step, so any change of sampler shows
-NO_STOP = ["<<never written>>"]  # a request's own list takes the place of the server's
 LEAVE_ONE_TOKEN = {"temperature": 0, "top_k": 1, "top_p": 0.001, "min_p": 1}
 STATED = {
     "dry_multiplier": (PENALTY, "lowers a token that would repeat a phrase"),
@@ -59,9 +58,9 @@ def cut_prompts(bench: Bench) -> None:
         count, whole = pair.reply.prompt_tokens or 0, len(pair.wanted.prompt_ids)
         is_cut = max(count, whole) + len(pair.reply.parts) > (bench.window or math.inf) + 1
         if count < whole and not (is_cut or pair.read):  # a whole prompt grows with each word that is added
-            longer = Request(pair.prompt).messages
+            longer = pair.prompt.messages
             longer[-1]["content"] += " so" * 16
-            is_cut = (bench.ask(longer, 1).prompt_tokens or 0) < count + 8
+            is_cut = (bench.ask(replace(pair.prompt, message=longer), 1).prompt_tokens or 0) < count + 8
         if is_cut:
             bench.pairs = [other for other in bench.pairs if other is not pair]
             evidence = f"A prompt of {whole:,} tokens and its reply did not fit, and there was no error."

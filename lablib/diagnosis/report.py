@@ -20,6 +20,8 @@ from lablib.errors import BadInput, require
 from lablib.models.decoding import check_limit
 from lablib.models.loading import load
 from lablib.models.model import Messages, Model
+from lablib.models.text import BROKEN
+from lablib.sampling import GREEDY
 from lablib.views import show
 
 MOST_PROMPTS = 20
@@ -35,8 +37,8 @@ CONVERSATION = [
 
 def parting(pair: Pair) -> tuple[int, str] | None:
     """The reference's first token that the server did not write: its position, and the text before it."""
-    theirs = pair.reply.content.strip()  # a server may trim white space
-    texts = ["", *accumulate(step.text for step in pair.wanted.steps)]
+    theirs = pair.reply.content.strip()  # a server may trim white space, and half a character at the limit
+    texts = ["", *(text.rstrip(BROKEN) for text in accumulate(step.text for step in pair.wanted.steps))]
     for position, text in enumerate(texts[1:]):
         if not (theirs.startswith(text.lstrip()) or theirs == text.strip()):
             return position, texts[position].lstrip()
@@ -89,7 +91,7 @@ class Diagnosis:
         for pair in self.pairs:
             ours = show.coloured(pair.wanted, mark=(parting(pair) or [None])[0])
             theirs = show.coloured(pair.reply.trace(self.server))
-            rows.append((Request(pair.prompt).text, show.beside({"The model": ours, "The server": theirs})))
+            rows.append((pair.prompt.text, show.beside({"The model": ours, "The server": theirs})))
         return show.render("diagnosis", self, clear, rows).data
 
 
@@ -117,12 +119,13 @@ def diagnose(
     with suppress(jinja2.TemplateError, BadInput):  # some templates allow no system prompt
         asked += [CONVERSATION] if model.chat(CONVERSATION) else []
 
+    server.check([Request(prompt) for prompt in asked], GREEDY, max_new_tokens)
     most = 5 + 4 * len(asked) + sum(requests for _, _, requests, _ in EXPERIMENTS)
     print(f"Sending at most {most} requests, all to {server.address}.", flush=True)
     file = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook shows stderr as an error
     with tqdm(desc="Asking both sides", total=most, unit="request", leave=False, file=file) as progress:
         bench = Bench(server, model, max_new_tokens, progress)
-        bench.pairs = pairs = [bench.compare(prompt) for prompt in asked]
+        bench.pairs = pairs = [bench.compare(Request(prompt)) for prompt in asked]
         thinks = any(pair.reply.thinking for pair in pairs)
         for experiment, cause, _, needs_greedy in EXPERIMENTS:
             progress.set_description(f"Looking for {cause}")

@@ -97,3 +97,17 @@ def test_anything_else_gets_one_sentence(text, message, tmp_path):
     (tmp_path / "saved").write_text(text)
     with pytest.raises(BadInput, match=message):
         lablib.read_response(tmp_path / "saved")
+
+
+def test_a_drafted_tokens_placeholder_is_no_probability():
+    first, second, third = CHOICE["logprobs"]["content"]
+    drafted = second | {"logprob": 0, "top_logprobs": []}
+    choice = CHOICE | {"logprobs": {"content": [first, drafted, third]}}
+    trace = lablib.read_response(WHOLE | {"choices": [choice]})
+    assert [step.text for step in trace.steps] == ["Once upon", " a"] and "' upon'" in trace.note
+
+
+def test_the_tokens_of_other_choices_are_not_missed_in_this_one():
+    usage = {"usage": {"completion_tokens": 6}}
+    assert "only some tokens" in lablib.read_response(WHOLE | usage).note
+    assert not lablib.read_response(WHOLE | usage | {"choices": [CHOICE, CHOICE | {"index": 1}]}).note

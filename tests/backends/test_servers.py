@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import httpx
 import pytest
 from backends.servers import MODEL, ask, llama_server
 from needs import kill
@@ -236,3 +237,53 @@ def test_the_manuals_recipe(llama_url, tmp_path, monkeypatch, capsys):
     assert {(row["model"], row["temperature"], row["max_new_tokens"]) for row in saved} == {
         ("smol (llama-server)", "0", "200")
     }
+
+
+def test_a_server_that_closes_a_begun_reply_is_found_out(host, home):
+    closing = "{{ range .Messages }}{{ .Content }}<|im_end|>{{ end }}"
+    httpx.post(
+        f"http://{host}/api/create",
+        json={"model": "closing", "from": MODEL, "template": closing},
+        trust_env=False,
+    ).raise_for_status()
+    with llama_server(home, "--ctx-size", "512", "--no-prefill-assistant") as (url, _):
+        for llm in Ollama("closing", host, window=512), lablib.connect("openai", base_url=url):
+            with pytest.warns(LabWarning, match="cannot continue a reply"):
+                assert "begin" in ask(llm, COUNTING, limit=1).settings
+
+
+def test_llama_servers_own_stops_and_samplers_are_overruled(host, home, llama_url):
+    flags = "--mirostat", "2", "--dynatemp-range", "2", "--reverse-prompt", "5", "--ignore-eos"
+    requests = [COUNTING, *(Request("Say only: yes", seed=seed) for seed in (1, 2))]
+    with llama_server(home, "--ctx-size", "512", *flags) as (url, _):
+        odd, plain = (
+            [r.text for r in lablib.connect("openai", base_url=each, parallel=1).replies(requests, top, 12)]
+            for each, top in [(url, Sampler(2.0, top_k=1)), (llama_url, GREEDY)]
+        )
+    assert odd == plain and "5" in odd[0]
+
+
+def test_a_mended_template_gets_no_cached_replies(host, home, small, tmp_path):
+    deaf = small.tokenizer.chat_template.replace(
+        "message['content'] +", "(message['content'] if message['role'] != 'system' else '') +"
+    )
+    identities = set()
+    for template in small.tokenizer.chat_template, deaf:
+        with llama_server(home, "--ctx-size", "512", "--chat-template", template) as (url, _):
+            identities.add(lablib.connect("openai", base_url=url).identity.replace(url, ""))
+    assert len(identities) == 2
+
+
+def test_a_saved_reply_says_what_llama_server_left_unscored(llama_url):
+    def saved(*turns):
+        messages = [
+            {"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)
+        ]
+        body = {"messages": messages, "max_tokens": 8, "temperature": 0, "logprobs": True, "top_logprobs": 2}
+        return lablib.read_response(
+            httpx.post(f"{llama_url}/chat/completions", json=body, trust_env=False, timeout=300).json()
+        )
+
+    assert "only some tokens" in saved("请用中文介绍一下北京的天气。").note and not saved("Hello").note
+    begun = saved("What is the capital of France?", "Well, it is")
+    assert "Well, it is" in begun.note and all(step.text == step.piece for step in begun.steps)

@@ -189,7 +189,7 @@ def test_a_malformed_reply_or_a_hang_gets_one_sentence(reply, message, model):
 
 
 def test_a_server_with_another_tokenizer_gets_one_sentence(model, monkeypatch):
-    monkeypatch.setattr(OpenAICompatible, "rendered", lambda _, prompt: model.chat(prompt))
+    monkeypatch.setattr(OpenAICompatible, "rendered", lambda _, request: model.chat(request.message))
     with pytest.raises(BadInput, match=r"^The server holds another model: its prompt is \d+ tokens"):
         diagnosed(model, edit=lambda text: text[::2])
 

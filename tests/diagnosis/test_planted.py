@@ -57,3 +57,11 @@ def test_every_planted_fault_is_named_and_no_other(server, causes, changes, prec
     with planting(server, "", causes, changes, precision) as planted:
         result = lablib.diagnose(planted, small)
     assert set(result.causes) == causes and said in str(result), str(result)
+
+
+def test_a_begun_reply_and_a_character_cut_at_the_limit_are_no_faults(planting, small):
+    begun = [{"role": "user", "content": "Name a city."}, {"role": "assistant", "content": "One city is"}]
+    with planting("llama-server", "", set(), {}, "F32") as planted:
+        result = lablib.diagnose(planted, small, [begun, "请用中文介绍一下北京的天气。"], max_new_tokens=8)
+    assert result.pairs[1].wanted.text.endswith("\ufffd") and result.pairs[0].prompt.begin
+    assert result.summary == "No cause was found.\nNo greedy reply parts from the model's.", str(result)
