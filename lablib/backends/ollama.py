@@ -98,7 +98,9 @@ class Ollama(Server):
         return options | {"think": False} | self._typical_p | schema
 
     def messages(self, request: Request) -> list[dict[str, Any]]:
-        open_calls(messages := super().messages(request))
+        """What is sent. Ollama takes a tool call's arguments as data, and not as text."""
+        messages = super().messages(request)
+        open_calls(messages)
         return messages
 
     def _post(self, messages: Messages, stream: Stream) -> None:

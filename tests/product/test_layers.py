@@ -14,6 +14,7 @@ def test_light_modules_load_nothing_heavy(module):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.slow
 def test_a_first_reply_loads_nothing_that_only_schemas_formulas_or_pictures_need(fetched):
     code = (
         "import sys, lablib; lablib.connect('transformers', sys.argv[1]).trace('Hello', max_new_tokens=1); "
