@@ -19,7 +19,7 @@ from lablib.backends.stream import FEW_STEPS, Stream
 from lablib.background import STOP, stop_if_asked
 from lablib.errors import LabWarning, TooLong, require, require_whole
 from lablib.models.decoding import check_limit
-from lablib.models.model import Messages, require_room
+from lablib.models.model import Messages, open_calls, require_room
 from lablib.models.trace import ALTERNATIVES, Trace
 from lablib.sampling import GREEDY, Sampler
 
@@ -91,9 +91,10 @@ class Server(Backend):
             return self.connection.page("api/show", {"model": self.model})
         return self.connection.page("props") if self.kind == LLAMA else {}
 
-    def _rendered(self, messages: Messages, **options: Any) -> str | None:
+    def _rendered(self, messages: list[dict[str, Any]], **options: Any) -> str | None:
         body = {"model": self.model, "messages": messages, "stream": False}
         if self.kind == OLLAMA:  # one too old to say writes a token instead
+            open_calls(messages)
             body |= {"_debug_render_only": True, "options": {"num_predict": 1} | options}
             return (self.connection.page("api/chat", body).get("_debug_info") or {}).get("rendered_template")
         return self.connection.page("apply-template", body).get("prompt") if self.kind == LLAMA else None
@@ -127,6 +128,10 @@ class Server(Backend):
             with suppress(ValueError):
                 read = json.loads(value)
                 stated[name] = [*stated.get(name, ()), read] if name == "stop" else read
+        if self.kind == LLAMA:  # it shows its limit only beside a reply. The grammar ends this one at once
+            body = {"model": self.model, "prompt": "a", "grammar": 'root ::= "a"', "stop": ["a"]}
+            applied = self.connection.page("completion", body).get("generation_settings") or {}
+            stated["num_predict"] = applied.get("n_predict")
         stated["repetition_penalty"] = stated.get("repeat_penalty")
         return {name: value for name, value in stated.items() if value is not None}
 
@@ -168,6 +173,10 @@ class Server(Backend):
                 f"{self.name} cannot continue a reply that is begun for it, so the beginning goes at the end "
                 "of the user's message instead."
             )
+        for request in [each for each in requests if open_calls(each.messages)][:1]:
+            text = self._rendered(self.messages(request), num_ctx=self.window)
+            if text and not all(call.get("name", "") in text for call in open_calls(request.messages)):
+                self._warn(f"The chat template of {self.name} drops tool calls, so the model reads none.")
 
     def ask(
         self, prompt: str | Messages | Request, max_new_tokens: int, settings: Mapping[str, Any], top: int = 0

@@ -31,7 +31,7 @@ LEAVE_ONE_TOKEN = {"temperature": 0, "top_k": 1, "top_p": 0.001, "min_p": 1}
 STATED = {
     "dry_multiplier": (PENALTY, "lowers a token that would repeat a phrase"),
     "ignore_eos": (IGNORED, "lets no reply end by itself"),
-    "num_predict": (TRUNCATION, "cuts the reply to a request that names no limit"),
+    "num_predict": (TRUNCATION, "cuts the reply to a request that names no limit, as llama-server's -n does"),
     **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "mirostat"), (SAMPLING, "cuts tokens")),
 }
 ROUNDING, COARSE = 0.05, 0.25  # errors in a logit gap: float16 stays under the first, and 8 bits the second

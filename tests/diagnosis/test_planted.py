@@ -45,10 +45,10 @@ def planting(tmp_path_factory):
         ("Ollama", {TRUNCATION}, {"num_predict": 12}, "", "num_predict is 12"),
         (
             "llama-server",
-            {IGNORED, PENALTY},
-            {"--ignore-eos": "", "--dry-multiplier": 0.8},
+            {IGNORED, PENALTY, TRUNCATION},
+            {"--ignore-eos": "", "--dry-multiplier": 0.8, "--predict": 256},
             "F32",
-            "ignore_eos",
+            "num_predict is 256",
         ),
     ],
     ids=["healthy", "Ollama", "llama-server", "a default limit", "settings beyond the API"],
