@@ -198,7 +198,18 @@ class Case:
             return ""
         if is_copied and (in_time or any("late" in each.flags for each in self.all(Acceptance))):
             return "you had the same work in a folder"
+        listed = {time for each in self.sent for time in each.sender.history} - {h.time for h in self.sent}
+        if self.due and any((times.in_utc(time, "") or self.due) <= self.due for time in listed):
+            return "Gradescope lists a submission that came in time, and that its export leaves out"
         return f"{in_time[-1].name} came in time" if in_time else ""
+
+    def put_back(self, attempt: HandIn) -> list[HandIn]:
+        """Earlier work that Gradescope had as the active submission after this attempt was sent."""
+        others = {each.digest for each in self.attempts if each.work != attempt.work}
+        listing = [
+            each for each in self.sent if each.digest in others and attempt.time in each.sender.history
+        ]
+        return [each for each in listing if each.order < attempt.order]
 
     def lateness(self, attempt: HandIn, score: float) -> Lateness:
         """Lateness is charged or flagged. It is only noted where nothing points to it."""

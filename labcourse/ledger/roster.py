@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from labcourse.ledger.facts import Claim, Facts, HandIn, safe_id
 from labcourse.lms.layouts import Sender
@@ -104,7 +105,7 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         twice = f"{table.where(place)}: {student} is there twice. Each student needs an id of their own."
         require(student not in new.people, twice)
         ids = tuple(dict.fromkeys((*row.ids, *(before[student].ids if student in before else [student]))))
-        new.people[student] = Person(ids, row.first, row.last)
+        new.people[student] = replace(row if row.name else before.get(student, row), ids=ids)
         if ticket:
             new.matches[ticket], new.listed_as[ticket] = student, row.name
     new.worksheets = [tuple(new.matches)] if new.matches else []

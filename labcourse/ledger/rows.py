@@ -262,6 +262,8 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
     row.explanation, row.flags["damage"] = joined(row.explanation, damage), damage
     sooner = case.may_have_come_sooner(row.attempt) if row.late.penalty and row.attempt else ""
     row.flags["sooner"] = sooner and f"it is charged as late, but {sooner}; {GIVE_TIME}"
+    for each in case.put_back(row.attempt) if row.attempt else ():
+        row.flags["put back"] = f"Gradescope's active submission was changed back to {each.name}; {REPLACE}"
     if row.score != most:
         row.flags["later"] = joined(*(f"a later attempt, {each}" for each in _problems(case.passed_over)))
     for attempt, other in zip(case.attachments, rows[len(case.contenders) :], strict=True):
@@ -298,8 +300,12 @@ def rows_of(cases: dict[RowKey, Case], lessons: dict[str, Lesson], outcomes: Out
     listed = [case for case in cases.values() if case.sent or case.is_expected or case.all(Total)]
     rows = {case.key: row_of(case, lessons.get(case.key.lesson), outcomes) for case in listed}
     unplaced = {key.lesson for key, row in rows.items() if "whose" in row.flags}
+    groups = [h for case in listed if " & " in case.key.student for h in case.sent]
+    members = {(n, h.lesson) for h in groups for n in f"{h.sender.label} & {h.sender.name}".split(" & ") if n}
     for key, row in rows.items():
         stray = rows.get(RowKey(key.student, ""))
-        if row.status == "missing" and (unplaced & {key.lesson, ""} or (stray and stray.flags)):
+        if row.status == "missing" and members & {key, (row.name, key.lesson)}:
+            row.explanation = "it may be in a group's hand-in"
+        elif row.status == "missing" and (unplaced & {key.lesson, ""} or (stray and stray.flags)):
             row.explanation = "it may be among the files that need a human"
     return rows

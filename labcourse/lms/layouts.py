@@ -27,6 +27,7 @@ class Sender:
     reply_to: str = ""  # how the name of a file of feedback must begin, where the system takes those back
     is_called_late: bool = False
     receipts: tuple[tuple[str, str], ...] = ()  # small files, by name, that must go back with the feedback
+    history: tuple[str, ...] = ()  # the times of their other submissions, which Gradescope lists and keeps
 
 
 @dataclass(frozen=True)
@@ -141,10 +142,10 @@ def _gradescope(file: File) -> dict[Parts, Named]:
             people = entry.get(":submitters") or [{}]
             labels = [p.get(":email") or p.get(":sid") or f"{p.get(':name', '')}_{folder}" for p in people]
             # A group's work matches no one student, so that it is left to a person.
-            one = people[0] if len(people) == 1 else {}
-            ids = tuple(str(one[key]) for key in (":email", ":sid") if one.get(key))
-            sender = Sender(" & ".join(labels), "gradescope", str(one.get(":name", "")), ids)
-            time = times.read(str(entry.get(":created_at", "")), "UTC")
+            ids = tuple(str(people[0][k]) for k in (":email", ":sid") if people[0].get(k) and not people[1:])
+            name, submissions = " & ".join(p.get(":name", "") for p in people), entry.get(":history") or ()
+            time, *others = (times.read(str(s.get(":created_at", "")), "UTC") for s in (entry, *submissions))
+            sender = Sender(" & ".join(labels), "gradescope", name, ids, history=tuple(t for t, _ in others))
             found[*file.parts[:-1], folder] = Named(sender, folder, *time)
     except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:
         raise BadInput(f"{file.name} is not Gradescope's list of submissions. Export it again.") from error
@@ -162,7 +163,8 @@ def described_folders(files: Collection[File], layout: str) -> dict[Parts, Named
         if name == "submission_metadata.yml" and layout in ("", "gradescope") and tuple(above) == common:
             found |= _gradescope(file)
         is_collected = above[-3:-2] == ["submitted"] and tuple(above[:-3]) == common[: len(above) - 3]
-        if name == "timestamp.txt" and layout in ("", "nbgrader") and (len(above) == 2 or is_collected):
+        is_collected = is_collected or len(above) == 2 or tuple(above[:-2]) == common != ()
+        if name == "timestamp.txt" and layout in ("", "nbgrader") and is_collected:
             receipts = tuple((n, _head(paths[*above, n], 200)) for n in RECEIPTS if paths.get((*above, n)))
             reply_to = f"feedback/{above[-2]}/{above[-1]}/"
             sender = Sender(above[-2], "nbgrader", above[-2], (), reply_to, receipts=receipts)

@@ -25,7 +25,8 @@ class Kind:
 
 BRIGHTSPACE = r"(?P<title>.+) points grade(?:.*maxpoints:\s*(?P<most>[\d.]+))?.*"
 BLACKBOARD = r"(?P<title>.+?)\s*(?:\[total pts: (?P<most>[\d.,]+).*\])?\s*\|\d+"
-PLAIN = r"(?P<title>.+?)(?:\s*(?:\(|/|\(?out of) ?(?P<most>\d{1,3})(?: ?(?:pts|points|marks))?\)?)?"
+OUT_OF = r"(?:[(\[/]|[(\[]?(?:out of|max\.?:?)) ?(?P<most>\d{1,3}(?:[.,]\d\d?)?)(?: ?(?:pts|points|marks))?"
+PLAIN = rf"(?P<title>.+?)(?:\s*{OUT_OF}[)\]]?)?"
 PLAIN_IDS = "id", "student id", "id number", "username", "login", "email", "email address", "student"
 MOODLE_IDS = "email address", "id number", "username", "identifier"
 KINDS = (
@@ -106,8 +107,8 @@ class Table(Sheet):
         return self.keys
 
     def _is(self, kind: Kind) -> bool:
-        start = " ".join(self.keys[:4]).replace("lastname firstname", "student")
-        if kind.name == "canvas" and not (start.startswith("student id ") or "sis login id" in self.keys):
+        start = ",".join(self.keys[:4]).replace("lastname,firstname", "student")
+        if kind.name == "canvas" and not (start.startswith("student,id,") or "sis login id" in self.keys):
             return False
         return not kind.sign or any(re.fullmatch(kind.sign, key) for key in self.keys)
 

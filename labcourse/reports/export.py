@@ -15,7 +15,7 @@ from labcourse.ledger.course import Course, opened
 from labcourse.ledger.facts import OTHER_LESSON, Facts, safe_id
 from labcourse.ledger.rows import Row
 from labcourse.lms import times
-from labcourse.lms.tables import EXCUSED, NO_MARK, Person, Table, read_number
+from labcourse.lms.tables import EXCUSED, Person, Table, read_number
 from labcourse.notebooks import folders
 from labcourse.reports.publishing import printable, publish
 from lablib.errors import require
@@ -63,7 +63,7 @@ def _places(ledger: Facts, rows: Sequence[Row], table: Table) -> dict[str, int]:
     index, known, senders = roster.Index(listed), ledger.people, defaultdict[str, set](set)
     for row in rows:
         senders[row.student].update(each.sender for each in row.case.sent)
-    claimed, tickets = defaultdict(list), defaultdict(list)
+    claimed, tickets, on_roster = defaultdict(list), defaultdict(list), roster.Index(known)
     for ticket, student in ledger.matches.items():
         tickets[student].append(ticket)
     for student in senders:
@@ -71,14 +71,18 @@ def _places(ledger: Facts, rows: Sequence[Row], table: Table) -> dict[str, int]:
         own = [each for sender in senders[student] if sender.layout == table.kind.name for each in sender.ids]
         own += [ticket for ticket in tickets[student] if table.kind.name == "moodle"]
         if table.kind.name == ledger.settings.get("roster_kind") != "plain" and student in known:
-            own += [student, *person.ids[:1]]
+            own += [student, *(person.ids[:1] if table.kind.ids[0] in table.keys else person.ids)]
         name = person.name or next((sender.name for sender in senders[student]), "")
         found, by_id = index.find(tuple(own), name, True)
         # A system's lasting id that is not in its own file is of someone who is not in the course.
         if not found and (not own or table.kind.name == "moodle"):
             ids = (*person.ids, *(each for sender in senders[student] for each in sender.ids))
             found, by_id = index.find(ids, name, False)
-        if len(found) == 1:
+        # Work that came under a name alone may be that of a namesake who has joined since the roster.
+        here, there = (len(each.find((), name, False)[0]) for each in (index, on_roster))
+        if len(found) == 1 and not (
+            here > there > 0 and any(s.layout and not s.ids for s in senders[student])
+        ):
             claimed[found[0]].append((student, by_id))
     places: dict[str, int] = {}
     for place, claims in claimed.items():
@@ -111,6 +115,8 @@ def _fill(ledger: Facts, table: Table, column: int, rows: Sequence[Row], options
     heading, theirs = table.headings[column], table.most(column)
     differs = f"{lesson} is out of {ours:g}, and “{heading}” is out of {theirs or 0:g}"
     require(options.scale or theirs in (None, ours), f"{differs}. Change it in the LMS, or add --scale.")
+    unstated = f"“{heading}” does not say what it is out of, so --scale cannot fill it"
+    require(theirs or not options.scale, f"{unstated}. Export it with its maximum, or leave out --scale.")
     highest = max((read_number(each) or 0 for each in table.marks_in(column)), default=0)
     differs = f"“{heading}” holds {highest:g}, so it is not out of {ours:g}, as {lesson} is"
     fits = theirs or highest <= max([ours, *(row.score or 0 for row in rows)])
@@ -126,7 +132,7 @@ def _fill(ledger: Facts, table: Table, column: int, rows: Sequence[Row], options
             continue
         score = round((row.score or 0) * (theirs / ours if theirs and ours else 1), 2)
         text = "EX" if row.status == "excused" else f"{score:g}"
-        if not NO_MARK.fullmatch(old) and read_number(old) != read_number(text):
+        if re.search(r"\d", old) and read_number(old) != read_number(text):
             replaced.append(f"{row.who} ({old} -> {text})")
         zeros += [row.who] if row.status == "missing" else []
         cells += [""] * (column + 1 - len(cells))

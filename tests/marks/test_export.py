@@ -269,12 +269,12 @@ def test_a_roster_from_another_system_keeps_each_students_decisions(send, lablib
     assert results("score", "review") == {("ann.lee@x.test", "01"): ("3", "")}
 
 
-@pytest.mark.parametrize("heading", ["Toy (100)", "Toy /100", "Toy (out of 100)", "Toy (100 pts)"])
-def test_a_plain_heading_may_say_what_it_is_out_of(heading, send, export):
+def test_a_plain_heading_may_say_what_it_is_out_of(send, export):
     send({"a/x.ipynb": RIGHT})
-    with pytest.raises(BadInput, match="is out of 100"):
-        export(f"id,{heading}\na,\n")
-    assert export(f"id,{heading}\na,\n", "--scale").endswith("a,100\n")
+    for most in "(100)", "/100", "(out of 100)", "(100 pts)", "[100]", "(100.0)", "(max 100)":
+        with pytest.raises(BadInput, match="is out of 100"):
+            export(f"id,Toy {most}\na,\n")
+        assert export(f"id,Toy {most}\na,\n", "--scale").endswith("a,100\n")
 
 
 def test_a_plain_column_of_percentages_is_refused_and_a_weight_is_not(send, export):
