@@ -115,14 +115,10 @@ class Backend:
     """A chat model, wherever it runs. `sweep` takes any object with `name`, `identity` and `replies`."""
 
     name: str  # the model and where it runs, for titles
+    identity: str  # for the cache: it changes whenever the weights do
     window: int
     can_begin = True  # whether the model really continues a request's `begin`
     remarks: Sequence[str] = ()  # what a user should know before trusting a result
-
-    @property
-    def identity(self) -> str:
-        """A text that changes whenever the weights do, for the cache."""
-        raise NotImplementedError
 
     def count_tokens(self, request: Request) -> int:
         """The prompt's length, chat template included. Past the window, any larger number will do."""
@@ -131,8 +127,8 @@ class Backend:
     def as_finished(
         self, requests: Sequence[Request], sampler: Sampler, max_new_tokens: int
     ) -> Generator[tuple[int, Reply], None, None]:
-        """Each request's place in the list with its reply, in the order in which they finish."""
-        raise NotImplementedError
+        """Each request's place with its reply, as they finish. A subclass defines this, or else `replies`."""
+        yield from zip(range(len(requests)), self.replies(requests, sampler, max_new_tokens), strict=True)
 
     def trace(
         self, prompt: str | Messages | Request, sampler: Sampler = GREEDY, max_new_tokens: int = 50

@@ -229,7 +229,7 @@ class Server(Backend):
         self._warn(f"{self.name} refuses {word}, so {instead}.")
 
     @property
-    def identity(self) -> str:
+    def identity(self) -> str:  # type: ignore[override]
         """What the server says of its model, and how that answers today: a name can get new weights."""
         answer = Stream() if self.kind == OPENAI else self._send(Request(CANARY), GREEDY, 16)
         if "temperature" not in answer.sent:

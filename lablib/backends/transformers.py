@@ -70,7 +70,7 @@ class Transformers(Backend):
         self.window = self.model.window
 
     @property
-    def identity(self) -> str:
+    def identity(self) -> str:  # type: ignore[override]
         """The model as it is now, with any edits. What a hook does cannot be known, so it is never reused."""
         network, tokenizer = self.model.network, self.model.tokenizer
         with ONE_PASS_AT_A_TIME:

@@ -211,9 +211,11 @@ def save_attempts(attempts: Sequence[Attempt], file: str | os.PathLike) -> None:
     arms: dict[str, list[Attempt]] = {}
     for attempt in attempts:
         arms.setdefault(attempt.arm, []).append(attempt)
-    for name, arm in arms.items():
-        ways = {(a.problem, a.request.text, a.request.begin, a.reply.model, a.sampler) for a in arm}
-        require(len(ways) == len(_marks(arm)), f"Two ways to ask are both called {name!r}. Name them apart.")
     first, *later = arms.values()
     said = {arm[0].arm: compare(first, arm) for arm in later if _marks(arm).keys() == _marks(first).keys()}
+    for name, arm in arms.items():
+        ways = {(a.problem, a.request.text, a.request.begin, a.reply.model, a.sampler) for a in arm}
+        if len(ways) != len(_marks(arm)):
+            for each in arms if arm is first else [name]:
+                said[each] = f"Not compared: two ways to ask are both called {name!r}."
     path.write_bytes(csv_bytes(COLUMNS, [[*_row(each), said.pop(each.arm, "")] for each in attempts]))

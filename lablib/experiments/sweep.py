@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -49,15 +49,6 @@ def _stored(file: Path) -> Reply | None:
         return None
 
 
-def _as_finished(
-    backend: Backend, requests: list[Request], sampler: Sampler, max_new_tokens: int
-) -> Generator[tuple[int, Reply], None, None]:
-    if isinstance(backend, Backend):
-        yield from backend.as_finished(requests, sampler, max_new_tokens)
-    else:  # a back end of the user's own answers in order
-        yield from zip(range(len(requests)), backend.replies(requests, sampler, max_new_tokens), strict=True)
-
-
 def sweep(
     backend: Backend,
     requests: Sequence[Request],
@@ -91,9 +82,12 @@ def sweep(
     def meter(count: int) -> str:
         return tqdm.format_meter(count, len(missing), time.monotonic() - started, prefix=title, unit="reply")
 
+    as_finished = getattr(
+        type(backend), "as_finished", Backend.as_finished
+    )  # a user's may have no base class
     with (
         _progress_line(bool(missing) and not on_reply) as show,
-        closing(_as_finished(backend, missing, sampler, max_new_tokens)) as finishing,
+        closing(as_finished(backend, missing, sampler, max_new_tokens)) as finishing,
     ):
         show(meter(0))
         for count, (place, reply) in enumerate(finishing, 1):

@@ -10,7 +10,7 @@ import pytest
 from toy import rows
 
 from lablib import Sampler
-from lablib.backends.protocol import SETTINGS, Reply, Request
+from lablib.backends.protocol import SETTINGS, Backend, Reply, Request
 from lablib.errors import BadInput
 from lablib.experiments.filler import read_filler
 from lablib.experiments.problems import Problem, read_problems
@@ -123,6 +123,16 @@ class Echo:
         return (Reply(self.name, request.messages[-1]["content"], 1, 1, False) for request in requests)
 
 
+def test_a_subclass_of_backend_may_set_its_identity():
+    class Own(Backend):
+        replies = Echo.replies
+
+        def __init__(self):
+            self.name = self.identity = "own"
+
+    assert run_arm(Own(), "arm", str, [("It is 3", 3)], 5)[0].correct
+
+
 def test_a_run_is_marked_by_the_reader_and_shown_so():
     problems = [Problem("It is **paris**.", "Paris"), Problem("12 or 13", 12), Problem("It is 3", 4)]
     attempts = run_arm(Echo(), "arm", str, problems, 5)
@@ -159,10 +169,16 @@ def test_what_an_extract_gives_is_the_answer():
         answer(str.split, "billing")
 
 
+@pytest.mark.parametrize("names", ["AAB", "BAA"])
+def test_two_ways_to_ask_under_one_name_are_saved_and_not_compared(names, tmp_path):
+    arms = [run_arm(Echo(), name, f"{'So ' * n}{{}}".format, [("1", 1)], 5) for n, name in enumerate(names)]
+    save_attempts(sum(arms, []), tmp_path / "out.csv")
+    text = (tmp_path / "out.csv").read_text("utf-8")
+    assert text.count("\n") == 4 and "both called 'A'" in text and "minus" not in text
+
+
 def test_a_misused_run_gets_a_sentence(tmp_path):
     a, b = (run_arm(Echo(), "A", form.format, [("1", 1)], 5) for form in ("{}", "So {}"))
-    with pytest.raises(BadInput, match="both called 'A'"):
-        save_attempts(a + b, tmp_path / "out.csv")
     with pytest.raises(BadInput, match="one list"):
         save_attempts([a, b], tmp_path / "out.csv")
     with pytest.raises(BadInput, match="is a function"):
