@@ -134,6 +134,7 @@ def chosen_lessons(
     for name in folders.choose(sources, wanted):
         try:
             lessons[name] = read_lesson(sources[name])
+            source.require_checks(lessons[name].notebook, sources[name].name)
         except BadInput as error:
             faults.append(str(error))
     require(not faults, "Nothing was built.\n" + "\n".join(faults))

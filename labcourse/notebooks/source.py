@@ -11,6 +11,7 @@ from nbgrader.nbgraderformat import MetadataValidator, SchemaTooNewError, Schema
 
 from labcourse.notebooks.lesson import Exercise, Test, Written
 from labcourse.notebooks.statements import split
+from labcourse.paths import CHECKS
 from lablib.errors import BadInput, require
 
 HIDDEN = re.compile(r"^.*BEGIN HIDDEN TESTS(?s:.*?)END HIDDEN TESTS.*\n?", re.MULTILINE)
@@ -158,6 +159,20 @@ def proofread(notebook: NotebookNode, name: str) -> None:
             found += _test_faults(cell, misnamed or id(cell) in tested)
         faults += [f"{name}, {_where(number, cell)}: {fault}" for fault in found]
     require(not faults, "\n".join(faults))
+
+
+def require_checks(notebook: NotebookNode, name: str) -> None:
+    """`lablib.check` with no `examples` needs a check of the course's, or no answer could pass."""
+    for number, cell in enumerate(notebook.cells, 1):
+        for node in ast.walk(ast.parse(cell.source if role(cell) == "test" else "")):
+            match node:
+                case ast.Call(
+                    ast.Attribute(ast.Name("lablib"), "check"), [ast.Constant(exercise), *_], named
+                ):
+                    has_examples = any(each.arg in ("examples", None) for each in named)
+                    fault = f"lablib has no check for {exercise!r}. Give the call examples=."
+                    is_ours = any(file.stem == exercise for file in CHECKS.glob("*/*.py"))
+                    require(has_examples or is_ours, f"{name}, {_where(number, cell)}: {fault}")
 
 
 def _is_meant(test: NotebookNode) -> bool:

@@ -111,6 +111,7 @@ FAULTS = {
     "plain cell with hidden tests": (4, lambda c: c.metadata.clear(), "cell 5 .*Autograded tests"),
     "same id twice": (6, lambda c: c.metadata.nbgrader.update(grade_id="test_double"), "cell 7 .*same id"),
     "no points": (4, lambda c: c.metadata.nbgrader.pop("points"), "cell 5 .*points"),
+    "no check": (4, lambda c: c.update(source="lablib.check('double', double)"), "cell 5 .*has no check"),
     "not Python": (6, replacing("root(9)", "root(9"), "cell 7 .*plain Python"),
 }
 
