@@ -45,6 +45,7 @@ class Case:
     doubt: str = ""  # about whose it is
     is_expected: bool = False
     not_downloaded: set[str] = field(default_factory=set)  # the times of submissions that a worksheet lists
+    shared: list[HandIn] = field(default_factory=list)  # what a group sent that they are in
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [each for each in self.decisions if isinstance(each, kind)]
@@ -198,18 +199,7 @@ class Case:
             return ""
         if is_copied and (in_time or any("late" in each.flags for each in self.all(Acceptance))):
             return "you had the same work in a folder"
-        listed = {time for each in self.sent for time in each.sender.history} - {h.time for h in self.sent}
-        if self.due and any((times.in_utc(time, "") or self.due) <= self.due for time in listed):
-            return "Gradescope lists a submission that came in time, and that its export leaves out"
         return f"{in_time[-1].name} came in time" if in_time else ""
-
-    def put_back(self, attempt: HandIn) -> list[HandIn]:
-        """Earlier work that Gradescope had as the active submission after this attempt was sent."""
-        others = {each.digest for each in self.attempts if each.work != attempt.work}
-        listing = [
-            each for each in self.sent if each.digest in others and attempt.time in each.sender.history
-        ]
-        return [each for each in listing if each.order < attempt.order]
 
     def lateness(self, attempt: HandIn, score: float) -> Lateness:
         """Lateness is charged or flagged. It is only noted where nothing points to it."""
@@ -293,6 +283,8 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
         theirs.sent.append(each)
         theirs.doubt = max(theirs.doubt, doubt)
         tickets[each.lesson].update(each.sender.ids)
+    for student, each in roster.members(ledger, sent):
+        case(student, each.lesson).shared.append(each)
     for lesson in tickets.keys() - {""}:
         for student in _expected(ledger, tickets[lesson]):
             case(student, lesson).is_expected = True

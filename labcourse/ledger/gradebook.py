@@ -156,6 +156,15 @@ class _Writer:
         whole = self.put("submitted_assignment", place, timestamp=new.timestamp, extension=new.extension)
         place = {"notebook_id": ids[1], "assignment_id": whole}
         place = {"notebook_id": self.put("submitted_notebook", place, late_submission_penalty=new.penalty)}
+        # A new written answer gets new ids, so that a page which still shows the old one cannot mark it.
+        for name in new.grades.keys() & old.bases.keys():
+            if old.bases[name].answer != new.bases[name].answer:
+                for kind, known in ("grade", old.grades), ("comment", old.comments):
+                    row = TABLES[kind].c
+                    self.drop(
+                        kind, row.notebook_id == place["notebook_id"], row.cell_id == ids[2][kind, name]
+                    )
+                    known.pop(name, None)
         for name, grade in new.grades.items() - old.grades.items():
             self.put("grade", place | {"cell_id": ids[2]["grade", name]}, **grade._asdict())
         for name, text in new.comments.items() - old.comments.items():

@@ -54,13 +54,14 @@ def _require_its_lesson(found: Sequence[HandIn], right: Collection[str], chosen:
         require(senders < 3 * max(len(right), 1), f"This download holds {holds}. Check --lesson.")
 
 
-def _assignments(found: Mapping[File, list[HandIn]], owned: Mapping[File, Owner]) -> dict[str, str]:
-    """Where a download has several of nbgrader's assignments, such as lab2 and lab3, the lesson of each."""
+def _assignments(found: Mapping[File, list[HandIn]], owned: Mapping[File, Owner]) -> dict[str, set[str]]:
+    """Where a download has several of nbgrader's assignments, such as lab2 and lab3, the lessons of each."""
     held = Counter((owned[f].named.assignment, h.lesson) for f in found for h in found[f] if h.work)
-    lessons: dict[str, str] = {}
-    for (folder, lesson), _ in held.most_common():
-        if folder and lesson not in lessons.values():
-            lessons.setdefault(folder, lesson)
+    lessons, most = dict[str, set[str]](), dict[str, int]()
+    for (folder, lesson), count in held.most_common():
+        is_taken = any(lesson in each for each in lessons.values())
+        if folder and not is_taken and 3 * count >= most.setdefault(folder, count):
+            lessons.setdefault(folder, set()).add(lesson)
     return lessons if len(lessons) > 1 else {}
 
 
@@ -81,13 +82,13 @@ def read(
         _require_its_lesson([each for listed in found.values() for each in listed], own.keys(), chosen)
     # An LMS's download is for one assignment, which most of its notebooks show.
     main = {name for name, count in counts.items() if 3 * count >= 2 * len(counted)}
-    hand_ins, lesson_of = [], _assignments(found, owned) | {name: name for name in lessons}
+    hand_ins, lessons_of = [], _assignments(found, owned) | {name: {name} for name in lessons}
     for file, listed in found.items():
-        first, folder = listed[0], lesson_of.get(owned[file].named.assignment, "")
+        first, folder = listed[0], lessons_of.get(owned[file].named.assignment, set())
         if file.parts[-1] in (GLOSSARY, INCIDENTS) and own[first.sender.label]:
             continue
         assignment = wanted if chosen else main if first.sender.layout else set()
-        assignment = {folder} & wanted if folder else assignment
+        assignment = folder & wanted if folder else assignment
         theirs = [each for each in listed if each.lesson in wanted]
         if first.sender.layout == "canvas":
             lone = assignment if len(assignment) == 1 else own[first.sender.label]
@@ -97,7 +98,7 @@ def read(
             others = others or ({""} if not (own[first.sender.label] or folder) else set())
             first = replace(first, kind="other", problem=OTHER_LESSON + first.lesson)
         else:
-            others = own[first.sender.label] if first.kind == "helper" else set()
+            others = own[first.sender.label] & (folder or wanted) if first.kind == "helper" else set()
             others = others or assignment or (set() if folder else set(counts) or {""})
         hand_ins += [*theirs, *(replace(first, lesson=name) for name in sorted(others))]
         if file.path and (theirs or first.kind != "other"):

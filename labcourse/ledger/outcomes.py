@@ -12,7 +12,7 @@ from labcourse.notebooks.submission import Notebook
 
 WRITTEN_CHARS = 50_000
 # Shorter answers than these are written alike by people who never met.
-LONG_CODE_NODES, LONG_TEXT_WORDS = 70, 25
+LONG_CODE_STATEMENTS, LONG_CODE_NODES, LONG_TEXT_WORDS = 6, 70, 25
 MARKER = re.compile(r"^\s*###\s*(BEGIN|END) (SOLUTION|HIDDEN TESTS)", re.MULTILINE)
 
 
@@ -39,10 +39,15 @@ def _shape(code: str) -> list[str]:
         lines = [line for each in functions for line in each.body[ast.get_docstring(each) is not None :]]
         nodes = [node for line in lines for node in ast.walk(line) if not isinstance(node, ast.expr_context)]
         names = [node for node in nodes if isinstance(node, ast.Name)]
-        own = list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
+        given = [argument.arg for each in functions for argument in each.args.args]
+        own = list(dict.fromkeys(given + [name.id for name in names if isinstance(name.ctx, ast.Store)]))
         for name in names:
             name.id = str(own.index(name.id)) if name.id in own else name.id
-        return [ast.dump(line) for line in lines if len(nodes) >= LONG_CODE_NODES]
+        if (
+            len(nodes) >= LONG_CODE_NODES
+            and sum(isinstance(n, ast.stmt) for n in nodes) >= LONG_CODE_STATEMENTS
+        ):
+            return [ast.dump(line) for line in lines]
     return []
 
 

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 
 from labcourse.ledger.facts import Claim, Facts, HandIn, safe_id
 from labcourse.lms.layouts import Sender
@@ -95,7 +96,8 @@ def read(ledger: Facts, table: Table) -> tuple[Facts, str]:
         found, by_id = index.find(row.ids[:1] if is_same_system else row.ids, row.name, is_same_system)
         if is_same_system and not found:  # a username can change, and a student's number does not
             found, by_id = index.find(row.ids[1:], row.name, False)
-            found = [s for s in found if s not in claimed and _share_a_word(row.name, before[s].name)]
+            found = [s for s in found if s not in claimed]
+            found = [s for s in found if not row.name or _share_a_word(row.name, before[s].name)]
         if table.kind.name != ledger.settings.get("roster_kind"):  # two systems may share only the names
             by_id = by_id or (names.count(row.name) == 1 and claimed.isdisjoint(found))
         safe = safe_id(row.ids[0] if row.ids else row.name)
@@ -128,6 +130,17 @@ def student_named(ledger: Facts, students: Collection[str], text: str) -> str:
     choices = f"It could be {' or '.join(found)}" if found else "Use a `student` of grades.csv"
     require(len(found) == 1, f"{text!r} is not one student. {choices}.")
     return found[0]
+
+
+def members(ledger: Facts, hand_ins: Collection[HandIn]) -> Iterator[tuple[str, HandIn]]:
+    """Each hand-in of a group on Gradescope, with each student whom it may name."""
+    groups = [each for each in hand_ins if each.sender.layout == "gradescope" and " & " in each.sender.label]
+    index = Index(ledger.people if groups else {})
+    for each in groups:
+        for label, name in zip_longest(
+            *(t.split(" & ") for t in (each.sender.label, each.sender.name)), fillvalue=""
+        ):
+            yield from ((student, each) for student in index.find((label,), name, False)[0] or [label])
 
 
 def place(ledger: Facts, hand_ins: Collection[HandIn]) -> dict[Claim, tuple[str, str]]:

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from labcourse import files
 from labcourse.jobs import Verdict
-from labcourse.ledger import facts, totals
+from labcourse.ledger import facts, inactive, totals
 from labcourse.ledger.cases import GIVE_TIME, Case, rank
 from labcourse.ledger.facts import Basis, Comment, HandIn, HandMark, RowKey, Total, safe_id
-from labcourse.ledger.lateness import Lateness
+from labcourse.ledger.lateness import Lateness, shown
 from labcourse.ledger.outcomes import Outcome
 from labcourse.ledger.roster import with_name
 from labcourse.lms.owners import plain_name
@@ -262,9 +262,16 @@ def _from_work(case: Case, lesson: Lesson | None, outcomes: Outcomes) -> Row:
     row.explanation, row.flags["damage"] = joined(row.explanation, damage), damage
     sooner = case.may_have_come_sooner(row.attempt) if row.late.penalty and row.attempt else ""
     row.flags["sooner"] = sooner and f"it is charged as late, but {sooner}; {GIVE_TIME}"
-    for each in case.put_back(row.attempt) if row.attempt else ():
+    for each in inactive.put_back(case, row.attempt) if row.attempt else ():
         row.flags["put back"] = f"Gradescope's active submission was changed back to {each.name}; {REPLACE}"
     if row.score != most:
+        for time in inactive.less_late(case):
+            left_out = f"Gradescope's export leaves out a submission of {shown(time, case.ledger.zone)}"
+            row.flags["inactive"] = (
+                f"{left_out}, which is less late; activate and export it, or --accept this row"
+            )
+        for each in (h for h in case.shared if h.work and h.work not in [own.work for own in case.sent]):
+            row.flags["shared"] = f"their group handed in other work, {each.name}; {REPLACE}"
         row.flags["later"] = joined(*(f"a later attempt, {each}" for each in _problems(case.passed_over)))
     for attempt, other in zip(case.attachments, rows[len(case.contenders) :], strict=True):
         if (other.score or 0) > (row.score or 0):
@@ -300,11 +307,9 @@ def rows_of(cases: dict[RowKey, Case], lessons: dict[str, Lesson], outcomes: Out
     listed = [case for case in cases.values() if case.sent or case.is_expected or case.all(Total)]
     rows = {case.key: row_of(case, lessons.get(case.key.lesson), outcomes) for case in listed}
     unplaced = {key.lesson for key, row in rows.items() if "whose" in row.flags}
-    groups = [h for case in listed if " & " in case.key.student for h in case.sent]
-    members = {(n, h.lesson) for h in groups for n in f"{h.sender.label} & {h.sender.name}".split(" & ") if n}
     for key, row in rows.items():
         stray = rows.get(RowKey(key.student, ""))
-        if row.status == "missing" and members & {key, (row.name, key.lesson)}:
+        if row.status == "missing" and row.case.shared:
             row.explanation = "it may be in a group's hand-in"
         elif row.status == "missing" and (unplaced & {key.lesson, ""} or (stray and stray.flags)):
             row.explanation = "it may be among the files that need a human"

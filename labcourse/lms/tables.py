@@ -25,8 +25,8 @@ class Kind:
 
 BRIGHTSPACE = r"(?P<title>.+) points grade(?:.*maxpoints:\s*(?P<most>[\d.]+))?.*"
 BLACKBOARD = r"(?P<title>.+?)\s*(?:\[total pts: (?P<most>[\d.,]+).*\])?\s*\|\d+"
-OUT_OF = r"(?:[(\[/]|[(\[]?(?:out of|max\.?:?)) ?(?P<most>\d{1,3}(?:[.,]\d\d?)?)(?: ?(?:pts|points|marks))?"
-PLAIN = rf"(?P<title>.+?)(?:\s*{OUT_OF}[)\]]?)?"
+OUT_OF = r"(?:[(\[](?:0-)?|(?<!\d{4})/|[(\[]?(?:out of|max\.?:?)) ?(?P<most>\d{1,3}(?:[.,]00?)?)"
+PLAIN = rf"(?P<title>.+?)(?:\s*{OUT_OF}(?: ?(?:pts|points|marks))?[)\]]?)?"
 PLAIN_IDS = "id", "student id", "id number", "username", "login", "email", "email address", "student"
 MOODLE_IDS = "email address", "id number", "username", "identifier"
 KINDS = (
@@ -44,7 +44,7 @@ GERMAN |= {"bewertung": "grade", "bestwertung": "maximum grade"}
 GERMAN |= {"zuletzt geändert (abgabe)": "last modified (submission)", "fälligkeitsdatum": "due date"}
 TICKET = re.compile(r"([^\d,;]{6,})(\d+)")  # "Participant 501", which Moodle gives anew for each assignment
 # How Moodle's gradebook, a person and Blackboard head a column that does not show points. 10% is a weight.
-NOT_POINTS = r"\((percentage|letter)\)$|[^\d ] ?%\)?$|\[total pts: \S+ (percentage|letter|text|complete)"
+NOT_POINTS = r"\((percentage|letter)\)$|[^\d ] ?%[])]?$|\[total pts: \S+ (percentage|letter|text|complete)"
 EXCUSED = re.compile("ex|excused|exempt", re.IGNORECASE)
 NO_MARK = re.compile(rf"|-|n/a|needs grading.*|in progress.*|{EXCUSED.pattern}", re.IGNORECASE)
 

@@ -137,7 +137,8 @@ def _fill(ledger: Facts, table: Table, column: int, rows: Sequence[Row], options
         zeros += [row.who] if row.status == "missing" else []
         cells += [""] * (column + 1 - len(cells))
         cells[column], sent = text.replace(".", ",") if has_commas else text, sent + 1
-    yield f"{lesson}: marks entered in “{heading}”: {sent}."
+    scaled = f" They were scaled from {ours:g} to {theirs:g}." if theirs not in (None, ours) else ""
+    yield f"{lesson}: marks entered in “{heading}”: {sent}.{scaled}"
     if zeros:
         yield f"  Given 0, as nothing came: {', '.join(zeros)}"
     if replaced:

@@ -56,7 +56,9 @@ def _about_lateness(course: Course, rows: Mapping[RowKey, Row]) -> Iterator[str]
     before = set(course.notes.shown)
     new = [row for key, row in rows.items() if (*key, row.shown) not in before]
     for name, count in Counter(row.lesson for row in new if row.late.penalty).items():
-        zeros = ", ".join(row.who for row in new if row.lesson == name and row.late.penalty and not row.score)
+        zeros = ", ".join(
+            row.who for row in new if row.lesson == name and row.late.penalty and row.score == 0
+        )
         yield f"{name}, newly charged as late: {count}." + (f" Left with 0: {zeros}." if zeros else "")
     for name in sorted({r.lesson for r in new if r.case.penalty and r.late.time and not r.case.due}):
         yield f"{name} has no due time, so nothing was deducted. --due gives it one."

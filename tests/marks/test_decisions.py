@@ -223,6 +223,16 @@ def test_copied_work_is_named_and_no_mark_changes(send, results, page, tmp_path)
     assert rows["a", "01"] == rows["d", "01"] == ("3", "")
 
 
+def test_a_page_that_shows_an_earlier_answer_cannot_mark_the_new_one(send, tmp_path):
+    cubes, ids = toy.add_cubes(tmp_path / "private", essay=True), []
+    for day, text in enumerate(["To do.", "To do.", "It grows."], 1):
+        send({toy.attempt("a", day): cubes(essay=text, title=f"Day {day}")})
+        with Gradebook(f"sqlite:///{tmp_path / 'marks/gradebook.db'}") as book:
+            place = "essay", "03_cubes", "03_cubes", "a"
+            ids.append({book.find_grade(*place).id, book.find_comment(*place).id})
+    assert ids[0] == ids[1] and ids[1].isdisjoint(ids[2])
+
+
 def test_only_long_functions_are_compared_whatever_their_variables_are_called():
     def answers(name):
         lesson = release.read_lesson(folders.solutions_dir() / f"{name}.ipynb")
@@ -231,11 +241,14 @@ def test_only_long_functions_are_compared_whatever_their_variables_are_called():
         }
 
     assert likeness(*answers("02_samplers")) == {}
+    assert {"rope", "transformer_block"} & {*likeness(*answers("08_inside_one_step"))} == {
+        "transformer_block"
+    }
     lesson, _ = answers("02_samplers")
     long = "def beam_step(x):\n    total = 0\n" + "".join(f"    total += x[{n}] * {n}\n" for n in range(20))
     copies = (
         long,
-        long.replace("total", "mine").replace(":\n", ':\n    """Mine."""\n    # new\n'),
+        long.replace("total", "mine").replace("x", "y").replace(":\n", ':\n    """Mine."""\n    # new\n'),
         long.replace("+=", "-="),
     )
     first, renamed, other = (likeness(lesson, {"beam_step": each})["beam_step"] for each in copies)

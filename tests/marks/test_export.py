@@ -271,15 +271,22 @@ def test_a_roster_from_another_system_keeps_each_students_decisions(send, lablib
 
 def test_a_plain_heading_may_say_what_it_is_out_of(send, export):
     send({"a/x.ipynb": RIGHT})
-    for most in "(100)", "/100", "(out of 100)", "(100 pts)", "[100]", "(100.0)", "(max 100)":
+    for most in "(100)", "/100", "(out of 100)", "(100 pts)", "[100]", "(100.0)", "(max 100)", "(0-100)":
         with pytest.raises(BadInput, match="is out of 100"):
             export(f"id,Toy {most}\na,\n")
         assert export(f"id,Toy {most}\na,\n", "--scale").endswith("a,100\n")
 
 
+def test_a_date_in_a_heading_is_no_maximum(send, export):
+    send({"a/x.ipynb": RIGHT})
+    for date in "(2026/27)", "(9.10)":
+        with pytest.raises(BadInput, match="does not say what it is out of"):
+            export(f"id,Toy {date}\na,\n", "--scale")
+
+
 def test_a_plain_column_of_percentages_is_refused_and_a_weight_is_not(send, export):
     send({"a/x.ipynb": RIGHT})
-    for heading in "Toy %", "Toy (%)":
+    for heading in "Toy %", "Toy (%)", "Toy [%]":
         with pytest.raises(BadInput, match="does not hold points"):
             export(f"id,{heading}\na,\n")
     assert export("id,Toy (10%)\na,\n").endswith("a,3\n")

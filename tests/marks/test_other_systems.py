@@ -34,17 +34,19 @@ def export(lablib, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("others", "is_flagged"), [([8], True), ([10], False), ([], False)])
-def test_gradescopes_late_work_is_not_charged_over_an_attempt_in_time(others, is_flagged, send, results):
+@pytest.mark.parametrize(("others", "is_flagged"), [([8], True), ([10], True), ([12], False), ([], False)])
+def test_gradescopes_late_work_is_not_charged_over_a_less_late_attempt(others, is_flagged, send, results):
     send(gradescope(RIGHT, 11, others), TERM)
     score, review = results("score", "review")["a@x.test", "01"]
-    assert score == "2.4" and ("came in time" in review) == is_flagged
+    assert score == "2.4" and ("less late" in review) == is_flagged
 
 
-def test_an_attempt_in_time_that_was_downloaded_needs_no_flag(send, results):
+@pytest.mark.parametrize(("others", "is_flagged"), [([7, 8], False), ([8, 9], True)])
+def test_only_the_last_attempt_in_time_must_have_been_downloaded(others, is_flagged, send, results):
     send(gradescope(HALF, 8), TERM)
-    send(gradescope(RIGHT, 11, [8]))
-    assert results("score", "review")["a@x.test", "01"] == ("2.4", "")
+    send(gradescope(RIGHT, 11, others))
+    score, review = results("score", "review")["a@x.test", "01"]
+    assert score == "2.4" and bool(review) == is_flagged
 
 
 @pytest.mark.parametrize(("kept", "score"), [(0, "2"), (1, "3")])
@@ -57,12 +59,21 @@ def test_an_earlier_submission_that_is_made_active_again_is_asked_about(kept, sc
     assert results("score", "review")["a@x.test", "01"] == (score, "")
 
 
-@pytest.mark.parametrize("member", ["b@x.test,Robert Roe", "b7,Bo Roe"])
-def test_a_member_of_an_accepted_group_gets_no_0(member, send, lablib, export, tmp_path):
-    (tmp_path / "class.csv").write_text(book := f"id,name,Toy\n{member},\nc,Cy Doe,\n")
+@pytest.mark.parametrize("member", ["b7,b@x.test,Robert Roe", "b7,,Bo Roe"])
+@pytest.mark.parametrize("decision", ["--accept 'a@x.test & b@x.test'", "--match 'a@x.test & b@x.test=a'"])
+def test_a_member_of_a_settled_group_gets_no_0(member, decision, send, lablib, export, tmp_path):
+    (tmp_path / "class.csv").write_text(book := f"id,email,name,Toy\na,,Ann Lee,\n{member},\nc,,Cy Doe,\n")
     send(gradescope(RIGHT, 8, names=("Ann Lee", "Bo Roe")), "--roster class.csv")
-    lablib("grade --out marks --lesson 01 --accept 'a@x.test & b@x.test'")
-    assert export(book, "--zero-missing")[1] == book.replace("Doe,", "Doe,0")
+    lablib(f"grade --out marks --lesson 01 {decision}")
+    assert export(book, "--zero-missing")[1].endswith("Roe,\nc,,Cy Doe,0\n")
+
+
+def test_a_members_own_work_is_flagged_beside_their_groups(send, results):
+    send(gradescope(HALF, 7))
+    send(gradescope(RIGHT, 8, names=("Ann Lee", "Bo Roe")))
+    assert "their group handed in other work" in results("review")["a@x.test", "01"][0]
+    send({"a@x.test/a.ipynb": RIGHT}, "--replace")
+    assert results("score", "review")["a@x.test", "01"] == ("3", "")
 
 
 def test_nbgraders_times_are_read_under_any_name_for_the_folder(send, results):
@@ -80,6 +91,22 @@ def test_nbgraders_other_assignments_are_not_sent_for_this_one(send, results, tm
     rows = results("status", "score", "review")
     assert [rows[each, "01"] for each in "ab"] == [("graded", "2.1", ""), ("missing", "", "")]
     assert "sent lesson 03" in rows["c", "01"][2]
+
+
+def test_an_assignment_may_hold_two_lessons_and_keeps_its_own_helpers(send, results, tmp_path):
+    cubes = toy.add_cubes(tmp_path / "private")
+    other = toy.add_lesson(tmp_path / "private", "04_half", "half", "return x / 2", "half(2)", "half(4)")
+    contents = collected("a/lab1", 8, cubes()) | collected("b/lab1", 8, cubes()) | {"b/lab1/b.pdf": b"%PDF"}
+    contents |= collected("a/lab2", 9, toy.filled(other, half="def half(x):\n    return 1"))
+    send(contents | {"a/lab1/b.ipynb": RIGHT, "a/lab2/scratch.py": b"x = 1"}, TERM)
+    assert results("status") == {("a", "01"): ("graded",), ("b", "01"): ("unreadable",)}
+    assert not [*tmp_path.glob("marks/submitted/**/*.py")]
+
+
+def test_a_roster_that_gains_usernames_and_has_no_names_is_the_same_class(lablib, tmp_path):
+    for columns, cells in ("Last Name", "Lee"), ("Username", "#alee"):
+        (tmp_path / "class.csv").write_text(f"OrgDefinedId,{columns},End-of-Line Indicator\n#001,{cells},#\n")
+        assert "Joined" not in lablib("grade --out marks --solutions private --roster class.csv")
 
 
 @pytest.fixture
