@@ -154,7 +154,7 @@ class OpenAICompatible(Server):
         longest = max(map(prompt_bytes, requests), default=0) // 2
         return max(1, min(self.parallel, self._slots, self.window // (longest + 50 + max_new_tokens)))
 
-    def count_tokens(self, request: Request) -> int:
+    def count_tokens(self, request: str | Messages | Request) -> int:
         """The prompt's length. llama-server can count without running the model."""
         prompt = self.rendered(request) if self.kind == LLAMA else None
         counted = self.connection.page("tokenize", {"content": prompt, "add_special": True}) if prompt else {}

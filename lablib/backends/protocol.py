@@ -9,7 +9,7 @@ from typing import Any
 from lablib.errors import require
 from lablib.models.constraints import JsonSchema
 from lablib.models.decoding import seed_or_fresh
-from lablib.models.model import Messages, as_messages
+from lablib.models.model import ChatPrompt, Messages, as_messages
 from lablib.models.trace import Trace
 from lablib.sampling import GREEDY, Sampler
 
@@ -35,6 +35,8 @@ class Request:
         def amend(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
+        is_templated = isinstance(self.message, ChatPrompt)
+        require(not is_templated, "A back end applies the chat template itself. Give it the messages.")
         stop = self.stop or ()
         amend("stop", (stop,) if isinstance(stop, str) else tuple(stop))  # and not one for each character
         if not isinstance(self.message, str):
@@ -66,7 +68,7 @@ class Request:
         """The message, or the whole conversation with its roles, for a person to read."""
         if isinstance(self.message, str):
             return self.message
-        return "\n\n".join(f"{each['role']}: {each['content']}" for each in self.message)
+        return "\n\n".join(f"{m['role']}: {m['content']}{m.get('tool_calls') or ''}" for m in self.message)
 
 
 def with_seed(prompt: str | Messages | Request, sampler: Sampler) -> Request:
@@ -120,7 +122,7 @@ class Backend:
     can_begin = True  # whether the model really continues a request's `begin`
     remarks: Sequence[str] = ()  # what a user should know before trusting a result
 
-    def count_tokens(self, request: Request) -> int:
+    def count_tokens(self, request: str | Messages | Request) -> int:
         """The prompt's length, chat template included. Past the window, any larger number will do."""
         raise NotImplementedError
 

@@ -19,7 +19,7 @@ from lablib.backends.stream import FEW_STEPS, Stream
 from lablib.background import STOP, stop_if_asked
 from lablib.errors import LabWarning, TooLong, require, require_whole
 from lablib.models.decoding import check_limit
-from lablib.models.model import Messages, open_calls, require_room
+from lablib.models.model import Messages, open_calls, require_room, without_calls
 from lablib.models.trace import ALTERNATIVES, Trace
 from lablib.sampling import GREEDY, Sampler
 
@@ -175,7 +175,7 @@ class Server(Backend):
             )
         for request in [each for each in requests if open_calls(each.messages)][:1]:
             text = self._rendered(self.messages(request), num_ctx=self.window)
-            if text and not all(call.get("name", "") in text for call in open_calls(request.messages)):
+            if text and text == self._rendered(without_calls(self.messages(request)), num_ctx=self.window):
                 self._warn(f"The chat template of {self.name} drops tool calls, so the model reads none.")
 
     def ask(
@@ -261,8 +261,9 @@ class Server(Backend):
                     "Shorten the prompt, or give the server a larger window."
                 )
 
-    def count_tokens(self, request: Request) -> int:
+    def count_tokens(self, request: str | Messages | Request) -> int:
         """The prompt's length, by asking for a reply of one token."""
+        request = with_seed(request, GREEDY)
         try:
             tokens = self._tokens_read(request)
             self._require_uncut(request, tokens)

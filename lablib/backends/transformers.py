@@ -54,9 +54,11 @@ def _checksum(network: Any) -> str:
 
 
 def _has_hooks(network: Any) -> bool:
-    """Whether the user has hooked a layer, as one does to steer a model."""
-    hooks = [h for m in network.modules() for h in (m._forward_hooks | m._forward_pre_hooks).values()]
-    return any(not str(getattr(h, "__module__", "")).startswith(("transformers.", "lablib.")) for h in hooks)
+    """Whether the user has hooked a layer or put in code of their own, as one does to steer a model."""
+    layers, stock = list(network.modules()), ("torch.nn.", "transformers.", "lablib.")
+    code = [h for m in layers for h in (type(m).forward, *(m._forward_hooks | m._forward_pre_hooks).values())]
+    is_patched = any("forward" in vars(layer) for layer in layers)
+    return is_patched or any(not str(getattr(each, "__module__", "")).startswith(stock) for each in code)
 
 
 class Transformers(Backend):
@@ -76,7 +78,7 @@ class Transformers(Backend):
         with ONE_PASS_AT_A_TIME:
             weights = secrets.token_hex() if _has_hooks(network) else _checksum(network)
         parts = network.config.to_json_string(), network.generation_config.to_json_string()
-        return f"{self.name} {weights} {parts} {len(tokenizer)} {tokenizer.chat_template}"
+        return f"{self.name} {weights} {network} {parts} {len(tokenizer)} {tokenizer.chat_template}"
 
     def smaller(self) -> "Transformers":
         """The course's small model in place of its usual one. Any other model stays."""
@@ -85,9 +87,9 @@ class Transformers(Backend):
         packed.release()
         return Transformers(settings.SMALL_MODEL, self.model.network.device.type, self.model.network.dtype)
 
-    def count_tokens(self, request: Request) -> int:
+    def count_tokens(self, request: str | Messages | Request) -> int:
         """The prompt's length, chat template included."""
-        return len(self.model.encode(self._prompt(request)))
+        return len(self.model.encode(self._prompt(with_seed(request, GREEDY))))
 
     def _prompt(self, request: Request) -> str:
         return self.model.chat(request.message, request.begin)

@@ -65,9 +65,9 @@ def force_text(
     step = trace.steps[position]
     offered = [each for each in step.top if each.piece == piece]
     require(offered, f"{piece!r} was not among the top tokens at position {position}.")
-    require(
-        piece and not is_partial(piece), "A server cannot go on from an end token, or part of a character."
-    )
+    ends = getattr(getattr(backend, "model", None), "eos_ids", ())  # a server's end token has no text
+    is_text = piece and not is_partial(piece) and offered[0].token not in ends
+    require(is_text, "A back end cannot go on from an end token, or part of a character.")
     require(backend.can_begin, f"{backend.name} cannot continue a reply that is begun for it.")
     logprob = math.log(offered[0].prob) if offered[0].prob else -math.inf
     forced = replace(step, token=offered[0].token, logprob=logprob, text=piece, piece=piece)

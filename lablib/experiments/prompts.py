@@ -15,7 +15,7 @@ from lablib.experiments.answers import Answer, matches
 from lablib.experiments.problems import Problem, read_problems
 from lablib.experiments.reading import read_reply
 from lablib.experiments.sweep import sweep
-from lablib.models.decoding import check_limit, derived_seed
+from lablib.models.decoding import check_limit, derived_seed, seed_or_fresh
 from lablib.models.model import Messages
 from lablib.sampling import GREEDY, Sampler
 from lablib.spreadsheet import csv_bytes
@@ -108,7 +108,7 @@ def run_arm(
     stop: str | Sequence[str] = (),
     sampler: Sampler = GREEDY,
     samples: int = 1,
-    seed: int = 0,
+    seed: int | None = 0,
     extract: Extract | None = None,
     on_attempt: Callable[[Attempt], object] | None = None,
 ) -> list[Attempt]:
@@ -123,7 +123,7 @@ def run_arm(
     require(problems, "There must be at least one problem.")
     require_whole("samples", samples, 1)
     check_limit(max_new_tokens, sampler)
-    asked = []
+    asked, seed = [], seed_or_fresh(seed, sampler)
     for problem in problems:
         for sample in range(samples):
             # With one seed for all the problems, their replies would all be lucky or unlucky together.

@@ -65,6 +65,7 @@ def sweep(
     check_limit(max_new_tokens, sampler)
     require(sampler.custom is None, "A sweep cannot cache the replies of a custom filter. Leave it out.")
     require(not isinstance(requests, str | Request), "sweep takes a list of requests.")
+    require(hasattr(backend, "replies"), 'This takes a back end, such as lablib.connect("transformers").')
     given = list(requests)
     seeded = [with_seed(request, sampler) for request in given]
     as_given, identity, title = dict(zip(seeded, given, strict=True)), backend.identity, title or backend.name

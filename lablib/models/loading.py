@@ -4,6 +4,7 @@ import gc
 import os
 import warnings
 from functools import cache
+from pathlib import Path
 
 import torch
 import transformers
@@ -14,6 +15,8 @@ from lablib.errors import BadInput, LabError, LabWarning, first_line, require
 from lablib.fast import attention, packed
 from lablib.models import families, hub, own_rules
 from lablib.models.model import Model
+
+_loaded: dict[tuple[str, str, torch.dtype], tuple[Model, dict[Path, int]]] = {}  # with its files' dates
 
 
 @cache
@@ -45,16 +48,26 @@ def pick_device(device: str | None = None) -> str:
 def load(
     name: str | os.PathLike | None = None, device: str | None = None, dtype: torch.dtype = torch.float32
 ) -> Model:
-    """A model by Hub name or folder; by default the course's chat model. Each is loaded once.
+    """A model by Hub name or folder; by default the course's chat model.
 
-    A model that lablib cannot run exactly as transformers does is refused.
+    Each is loaded once, unless its folder is saved again. A model that lablib cannot run exactly as
+    transformers does is refused.
     """
-    return _load(os.fspath(name or settings.chat_model()), pick_device(device), dtype)
+    key = os.fspath(name or settings.chat_model()), pick_device(device), dtype
+    files = [
+        each
+        for each in Path(key[0]).expanduser().glob("*")
+        if each.suffix in (".json", ".safetensors", ".jinja")
+    ]
+    saved = {file: file.stat().st_mtime_ns for file in files if file.exists()}
+    if key not in _loaded or _loaded[key][1] != saved:
+        _loaded[key] = _load(*key), saved
+    return _loaded[key][0]
 
 
 def unload() -> None:
     """Give back the memory of every model that no variable holds. `del` alone does not: `load` keeps each."""
-    _load.cache_clear()
+    _loaded.clear()
     gc.collect()
     packed.release()
     packed.return_free_memory()
@@ -84,7 +97,6 @@ def _read_files(name: str, dtype: torch.dtype) -> Model:
     return Model(name, network.eval().requires_grad_(False), tokenizer)
 
 
-@cache
 def _load(name: str, device: str, dtype: torch.dtype) -> Model:
     model = _read_files(name, dtype)
     try:

@@ -59,6 +59,11 @@ def open_calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return calls
 
 
+def without_calls(messages: Messages) -> list[dict[str, Any]]:
+    """The conversation less its tool calls."""
+    return [{key: value for key, value in each.items() if key != "tool_calls"} for each in messages]
+
+
 def require_room(name: str, window: int, prompt_tokens: int, new_tokens: int) -> None:
     """Raise TooLong unless a prompt and the longest reply fit in this model's window together."""
     if prompt_tokens + new_tokens > window:
@@ -153,21 +158,28 @@ class Model:
         require(self.tokenizer.chat_template, f"{self.name} is not a chat model. Give it plain text instead.")
         require(not (callable(tools) or isinstance(tools, Mapping)), "tools is a list, even of one tool.")
         conversation = as_messages(messages)
-        calls = open_calls(conversation)
+        calls, offered = open_calls(conversation), list(tools) or None
 
-        def rendered(offered: list[Any] | None) -> str:
+        def rendered(turns: Messages, offered: list[Any] | None) -> str:
             try:
                 return self.tokenizer.apply_chat_template(
-                    conversation, offered, tokenize=False, add_generation_prompt=True, enable_thinking=think
+                    turns, offered, tokenize=False, add_generation_prompt=True, enable_thinking=think
                 )
             except Exception as error:  # a template raises what it likes, and so does reading a function
                 raise BadInput(f"The chat template of {self.name} cannot write this: {error}") from error
 
-        text = rendered(list(tools) if tools else None)
-        require(
-            (not tools or text != rendered(None)) and all(call.get("name", "") in text for call in calls),
-            f"The chat template of {self.name} ignores tools. Describe them in a system message instead.",
-        )
+        # A template ignores a part if the prompt stays the same when that part changes.
+        changed: dict[str, tuple[Messages, Any]] = {"tools": (conversation, None)} if tools else {}
+        changed |= {"tool calls": (without_calls(conversation), offered)} if calls else {}
+        for role in sorted({each["role"] for each in conversation} - {"user", "assistant"}):
+            turns = [m | {"content": m["content"] + "?"} if m["role"] == role else m for m in conversation]
+            changed[f"the role {role!r}"] = turns, offered
+        text, ignored = rendered(conversation, offered), []
+        for part, arguments in changed.items():
+            with suppress(BadInput):
+                ignored += [part] if rendered(*arguments) == text else []
+        advice = "Put that in the text of a message that it keeps."
+        require(not ignored, f"The chat template of {self.name} ignores {', '.join(ignored)}. {advice}")
         return ChatPrompt(text + begin)
 
     def prompt_ids(self, prompt: Prompt, new_tokens: int = 0) -> list[int]:
@@ -178,6 +190,7 @@ class Model:
             is_plain = not (has_start or isinstance(prompt, ChatPrompt))
             prompt = self.tokenizer.encode(prompt, add_special_tokens=is_plain, verbose=False)
         require(len(prompt), "The prompt is empty. Write a few words for the model to continue.")
+        require(not isinstance(prompt[0], Mapping), "For a conversation, give model.chat(messages).")
         require_room(self.name, self.window, len(prompt), new_tokens)
         ids = [int(token) for token in prompt]
         known = getattr(self.network.get_input_embeddings(), "num_embeddings", max(ids) + 1)

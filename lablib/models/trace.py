@@ -78,6 +78,13 @@ class Step:
         return candidate.piece == self.piece if self.token is None else candidate.token == self.token
 
 
+def _changes_meaning(wanted: str, written: str) -> bool:
+    """Whether the model wanted other content, or a JSON string or list to end in another place."""
+    runs_on = re.match(r'"[,\]}\n]', wanted) and not written.startswith('"')
+    ends_elsewhere = runs_on or written.strip().startswith('""') or {wanted[:2], written[:2]} == {'",', '"]'}
+    return bool(ends_elsewhere or re.match(r"\s*(\w|[-.]$)", wanted))
+
+
 @dataclass(frozen=True)
 class Trace:
     """A finished reply. An end token or a stop string is in its steps, and not in its text."""
@@ -117,7 +124,7 @@ class Trace:
         for place, step in enumerate(self.steps):
             is_in_a_value = any(each.had_choice for each in self.steps[max(0, place - 1) : place + 1])
             is_unwanted = step.allowed_mass is not None and step.allowed_mass < OVERRULED
-            if is_unwanted and is_in_a_value and re.match(r"\s*(\w|[-.]$)", step.top[0].piece):
+            if is_unwanted and is_in_a_value and _changes_meaning(step.top[0].piece, step.piece):
                 found.append((step.allowed_mass, place))
         if not found:
             return ""

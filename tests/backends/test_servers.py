@@ -168,9 +168,6 @@ def test_a_history_may_hold_a_tool_call_in_openais_form(llm):
     history += [{"role": "tool", "tool_call_id": "1", "content": "Done."}]
     with pytest.warns(LabWarning, match="drops tool calls"):  # SmolLM2's template has no place for one
         assert ask(llm, Request([*history, {"role": "user", "content": "Hello"}]), limit=2).new_tokens
-    history[1]["content"] = "I call walk."
-    llm.cautions.clear()
-    assert ask(llm, Request([*history, {"role": "user", "content": "Hello"}]), limit=2) and not llm.cautions
 
 
 def test_a_conversation_never_loses_its_oldest_turn_in_silence(llm):

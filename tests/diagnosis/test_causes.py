@@ -148,7 +148,7 @@ def test_a_stop_string_is_found_at_the_token_where_the_replies_part(model):
 
 @pytest.mark.parametrize("logprobs", [True, False])
 def test_rounded_weights_are_named_with_logprobs_and_without(logprobs, model):
-    rounded = lablib.models.loading._load.__wrapped__(model.name, "cpu", torch.float32)
+    rounded = lablib.models.loading._load(model.name, "cpu", torch.float32)
     for ours, theirs in zip(model.network.parameters(), rounded.network.parameters(), strict=True):
         theirs.copy_((ours * 10).round() / 10)
     assert diagnosed(model, rounded, logprobs=logprobs).causes == [WEIGHTS]

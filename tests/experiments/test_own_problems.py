@@ -123,6 +123,18 @@ class Echo:
         return (Reply(self.name, request.messages[-1]["content"], 1, 1, False) for request in requests)
 
 
+def test_an_arm_with_no_seed_draws_afresh():
+    def seed(given):
+        return run_arm(Echo(), "A", str, [("1", 1)], 5, sampler=Sampler(1.0), seed=given)[0].request.seed
+
+    assert seed(None) != seed(None) and seed(1) == seed(1)
+
+
+def test_a_conversations_text_shows_its_tool_calls():
+    called = {"role": "assistant", "tool_calls": [{"function": {"name": "walk"}}]}
+    assert "walk" in Request([called, {"role": "tool", "content": "Done."}]).text
+
+
 def test_a_subclass_of_backend_may_set_its_identity():
     class Own(Backend):
         replies = Echo.replies

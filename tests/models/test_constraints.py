@@ -15,6 +15,7 @@ from lablib.backends.transformers import Transformers
 from lablib.errors import BadInput, LabError
 from lablib.experiments.sweep import sweep
 from lablib.models.constraints import ToolCall
+from lablib.models.trace import Candidate, Step, Trace
 from lablib.views import show
 
 SCHEMA = {
@@ -165,6 +166,23 @@ def test_a_reply_says_when_its_constraint_overruled_the_model_and_only_then(smal
     assert re.search("15' the model wanted '0'.*allowed mass was", order(99).note)
 
 
+@pytest.mark.parametrize(
+    ("wanted", "written", "is_noted"),
+    [
+        ('",', ",", True),  # the string runs on
+        ('",', '"]}', True),  # the list is cut short
+        ('"]}', '",', True),
+        ("\n   ", '""', True),
+        ('",', '"}', False),  # a field that the schema has no place for
+        ('"]}', '"],', False),
+        ("\n   ", '"', False),
+    ],
+)
+def test_a_string_or_a_list_that_must_end_elsewhere_gets_a_note(wanted, written, is_noted):
+    step = Step(1, -9, 1, (Candidate(2, wanted, 0, 0.99),), written, written, allowed_mass=0.001)
+    assert bool(Trace("m", (), (step,), written, "eos").note) == is_noted
+
+
 class Cat(pydantic.BaseModel):
     kind: Literal["cat"] = "cat"
     is_wild: bool = False
@@ -206,11 +224,20 @@ CALLED = [
 ]
 
 
+def test_a_role_that_the_template_drops_is_refused(tmp_path):
+    tokenizer = tiny.byte_tokenizer()
+    tokenizer.chat_template = "{% for m in messages if m.role != 'developer' %}{{ m.content }}{% endfor %}"
+    model = tiny.load(tmp_path, "llama", tokenizer)
+    assert model.chat([{"role": "system", "content": "Hi"}, CALLED[0]]) == "HiGo"
+    with pytest.raises(BadInput, match="ignores the role 'developer'"):
+        model.chat([{"role": "developer", "content": "Go"}, CALLED[0]])
+
+
 def test_tools_are_refused_by_a_template_that_would_drop_them(small):
     with pytest.raises(BadInput, match="ignores tools"):
         small.chat("Wake me at 7.", tools=[set_alarm])
-    with pytest.raises(BadInput, match="ignores tools"):
-        small.chat(CALLED)
+    with pytest.raises(BadInput, match="ignores tool calls"):
+        small.chat([{"role": "system", "content": "You can walk."}, *CALLED])
     with pytest.raises(BadInput, match="tools is a list"):
         small.chat("Wake me at 7.", tools=set_alarm)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+import tiny
 import torch
 
 import lablib
@@ -13,6 +14,7 @@ from lablib.backends.transformers import Transformers
 from lablib.errors import BadInput, TooLong
 from lablib.experiments import context
 from lablib.experiments.filler import make_filler, read_filler
+from lablib.experiments.forks import force_text
 from lablib.experiments.problems import KINDS, Problem, make_problems, read_problems
 from lablib.experiments.prompts import as_request, run_arm
 from lablib.experiments.sweep import sweep
@@ -194,6 +196,37 @@ def test_an_edited_or_hooked_model_neither_reads_nor_spoils_the_cache_of_the_ori
     assert original != edited and not was_cached and ask() == (original, True)
     with layer.register_forward_hook(lambda _, __, output: -output):
         assert ask() == (edited, False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(vars(layer), "forward", lambda x: -x @ layer.weight.T)
+        assert ask() == (edited, False)
+    stock = backend.identity
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(backend.model.network.model.layers[-1].mlp._modules, "act_fn", torch.nn.ReLU())
+        assert backend.identity != stock
+
+
+def test_a_folder_that_is_saved_again_is_loaded_again(tmp_path):
+    first = tiny.load(tmp_path, "llama")
+    assert lablib.load(tmp_path) is first
+    assert tiny.load(tmp_path, "llama", num_hidden_layers=1).network.config.num_hidden_layers == 1
+
+
+def test_a_model_and_a_back_end_in_each_others_place_get_a_sentence(backend):
+    model = backend.model
+    assert backend.count_tokens("Hi") == len(model.encode(model.chat("Hi")))
+    with pytest.raises(BadInput, match="applies the chat template itself"):
+        backend.trace(model.chat("Hi"))
+    with pytest.raises(BadInput, match="model.chat"):
+        lablib.generate(model, CHAT)
+    with pytest.raises(BadInput, match="takes a back end"):
+        sweep(model, [Request("Hi")], 2)
+
+
+def test_text_is_not_forced_past_an_end_token(backend):
+    request = Request("What is the capital of France?", "The capital of France is Paris.")
+    trace = backend.trace(request, max_new_tokens=1)
+    with pytest.raises(BadInput, match="end token"):
+        force_text(backend, request, trace, 0, "<|im_end|>")
 
 
 CHAT = [

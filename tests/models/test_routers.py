@@ -10,7 +10,7 @@ from lablib.models.routers import read_routing
 
 @pytest.mark.slow
 def test_our_routing_reproduces_granites_gate_weights():
-    granite = _load.__wrapped__(settings.MOE_MODEL, "cpu", torch.bfloat16)  # uncached, so that it is freed
+    granite = _load(settings.MOE_MODEL, "cpu", torch.bfloat16)  # uncached, so that it is freed
     routing = read_routing(granite, "def mean(values): return sum(values) / 12")
     assert routing.logits.shape == (24, len(routing.pieces), 32) and routing.top_k == 8
     top = routing.logits.topk(9).values
