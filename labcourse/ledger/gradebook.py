@@ -160,10 +160,8 @@ class _Writer:
         for name in new.grades.keys() & old.bases.keys():
             if old.bases[name].answer != new.bases[name].answer:
                 for kind, known in ("grade", old.grades), ("comment", old.comments):
-                    row = TABLES[kind].c
-                    self.drop(
-                        kind, row.notebook_id == place["notebook_id"], row.cell_id == ids[2][kind, name]
-                    )
+                    row, cell = TABLES[kind].c, ids[2][kind, name]
+                    self.drop(kind, row.notebook_id == place["notebook_id"], row.cell_id == cell)
                     known.pop(name, None)
         for name, grade in new.grades.items() - old.grades.items():
             self.put("grade", place | {"cell_id": ids[2]["grade", name]}, **grade._asdict())

@@ -43,10 +43,8 @@ def _shape(code: str) -> list[str]:
         own = list(dict.fromkeys(given + [name.id for name in names if isinstance(name.ctx, ast.Store)]))
         for name in names:
             name.id = str(own.index(name.id)) if name.id in own else name.id
-        if (
-            len(nodes) >= LONG_CODE_NODES
-            and sum(isinstance(n, ast.stmt) for n in nodes) >= LONG_CODE_STATEMENTS
-        ):
+        statements = sum(isinstance(node, ast.stmt) for node in nodes)
+        if len(nodes) >= LONG_CODE_NODES and statements >= LONG_CODE_STATEMENTS:
             return [ast.dump(line) for line in lines]
     return []
 

@@ -83,9 +83,8 @@ def sweep(
     def meter(count: int) -> str:
         return tqdm.format_meter(count, len(missing), time.monotonic() - started, prefix=title, unit="reply")
 
-    as_finished = getattr(
-        type(backend), "as_finished", Backend.as_finished
-    )  # a user's may have no base class
+    # A user's back end may have no base class.
+    as_finished = getattr(type(backend), "as_finished", Backend.as_finished)
     with (
         _progress_line(bool(missing) and not on_reply) as show,
         closing(as_finished(backend, missing, sampler, max_new_tokens)) as finishing,

@@ -54,11 +54,8 @@ def load(
     transformers does is refused.
     """
     key = os.fspath(name or settings.chat_model()), pick_device(device), dtype
-    files = [
-        each
-        for each in Path(key[0]).expanduser().glob("*")
-        if each.suffix in (".json", ".safetensors", ".jinja")
-    ]
+    folder = Path(key[0]).expanduser()
+    files = [each for each in folder.glob("*") if each.suffix in (".json", ".safetensors", ".jinja")]
     saved = {file: file.stat().st_mtime_ns for file in files if file.exists()}
     if key not in _loaded or _loaded[key][1] != saved:
         _loaded[key] = _load(*key), saved

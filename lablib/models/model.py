@@ -148,7 +148,7 @@ class Model:
         messages: str | Messages,
         begin: str = "",
         think: bool = False,
-        tools: Sequence[Mapping[str, Any] | Callable[..., Any]] = (),
+        tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None = None,
     ) -> str:
         """The prompt that stands for a conversation, or for one question.
 
@@ -158,7 +158,7 @@ class Model:
         require(self.tokenizer.chat_template, f"{self.name} is not a chat model. Give it plain text instead.")
         require(not (callable(tools) or isinstance(tools, Mapping)), "tools is a list, even of one tool.")
         conversation = as_messages(messages)
-        calls, offered = open_calls(conversation), list(tools) or None
+        calls, offered = open_calls(conversation), list(tools or ()) or None
 
         def rendered(turns: Messages, offered: list[Any] | None) -> str:
             try:

@@ -233,6 +233,11 @@ def test_a_role_that_the_template_drops_is_refused(tmp_path):
         model.chat([{"role": "developer", "content": "Go"}, CALLED[0]])
 
 
+@pytest.mark.parametrize("none", [None, [], ()])
+def test_no_tools_may_be_given_as_none_or_as_an_empty_list(small, none):
+    assert small.chat("Wake me at 7.", tools=none) == small.chat("Wake me at 7.")
+
+
 def test_tools_are_refused_by_a_template_that_would_drop_them(small):
     with pytest.raises(BadInput, match="ignores tools"):
         small.chat("Wake me at 7.", tools=[set_alarm])
