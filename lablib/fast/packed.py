@@ -166,7 +166,7 @@ class PackedLayers:
         is_usable = network.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
         kernel = chosen_kernel() if is_usable else None
         self.in_place = {}  # for each layer, a `forward` that needs no copy, and so no check for edits
-        if kernel is ONEDNN and READS_IN_PLACE:
+        if kernel is ONEDNN and network.dtype == torch.float32:  # in bfloat16, the stock layer is quicker
             plain = [layer for layer in network.modules() if _is_plain(layer, kernel)]
             self.in_place = {each: forward_in_blocks(each) for each in plain if each.weight.is_contiguous()}
         self.kernel = kernel if steps >= FEWEST_STEPS or self.is_forced else None
@@ -211,7 +211,7 @@ class PackedLayers:
         spare = min(rows, MOST_ROWS) * SPARE_TOKENS
         room = float("inf") if self.is_forced else BUDGET - (cached_tokens + spare) * self.token_bytes
         is_used = self.kernel and self.has_read and self.kernel.fewest_rows <= rows <= MOST_ROWS
-        is_used = is_used and not (rows == 1 and self.in_place and self.kernel is ONEDNN)
+        is_used = is_used and not (rows == 1 and READS_IN_PLACE and self.kernel is ONEDNN)
         if self.kernel and is_used and self.layers is None:
             self.layers = self._pack(self.kernel, room)
         release(room)

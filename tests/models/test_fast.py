@@ -95,6 +95,14 @@ def test_a_lone_reply_in_place_makes_no_copy_and_repeats_to_the_last_digit(kerne
     assert lablib.generate(model, PROMPTS[0], max_new_tokens=10) == first
 
 
+def test_a_short_prompt_is_read_in_place_in_float32_alone(kernel, tmp_path):
+    network = tiny.load(tmp_path, "gpt2").network
+    for dtype in torch.float32, torch.bfloat16:
+        with packed.PackedLayers(network.to(dtype), steps=1).in_use(rows=5, cached_tokens=5):
+            is_replaced = "forward" in vars(first_layer(network))
+        assert is_replaced == (kernel is packed.ONEDNN and dtype == torch.float32)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 3, 8, 64])
 def test_a_layer_in_blocks_gives_the_stock_result_on_any_number_of_threads(threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
