@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from labcourse.jobs import TIMEOUT, Job
-from labcourse.ledger import decisions, editions, intake, roster
+from labcourse.ledger import decisions, editions, intake, migrate, roster
 from labcourse.ledger.course import CONTENTS, Course, opened
 from labcourse.ledger.decisions import Rulings, Term
 from labcourse.ledger.facts import Facts, HandIn, RowKey
@@ -189,7 +189,7 @@ def _run(course: Course, options: Options, work: Work) -> None:
                 continue
             key, attempt = work[path]
             lesson, notebook = lessons[key.lesson], Notebook(course.file(attempt.digest).read_bytes())
-            result = with_doubts(lesson, notebook, result)
+            result = migrate.with_losses(course, lesson, attempt, with_doubts(lesson, notebook, result))
             course.keep_outcome(path, outcome_of(lesson, notebook, result, options.timeout))
             course.write_staged()
     course.take_edits()  # markers may have been at work meanwhile

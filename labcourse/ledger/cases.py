@@ -46,6 +46,7 @@ class Case:
     is_expected: bool = False
     not_downloaded: set[str] = field(default_factory=set)  # the times of submissions that a worksheet lists
     shared: list[HandIn] = field(default_factory=list)  # what a group sent that they are in
+    strays: list[HandIn] = field(default_factory=list)  # their files whose lesson nothing tells
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [each for each in self.decisions if isinstance(each, kind)]
@@ -295,4 +296,6 @@ def cases(ledger: Facts, penalty: Penalty | None) -> dict[RowKey, Case]:
     for decision in ledger.decisions:
         student, _ = placed.get(Claim(decision.who, decision.lesson)) or by_label.get(decision.who, ("", ""))
         case(student or decision.who, decision.lesson).decisions.append(decision)
+    for key, theirs in found.items():
+        theirs.strays = found[RowKey(key.student, "")].sent if (key.student, "") in found else []
     return dict(sorted(found.items()))

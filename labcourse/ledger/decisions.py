@@ -92,9 +92,11 @@ def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: st
         is_corrected = row.total and row.status == "graded" and row.case.was_seen_by(row.total)
         comment = comment or (row.total.comment if row.total and is_corrected else "")
         score = _score(text, lesson.points)
+        who = row.student if row.status == "excused" and not text else who  # as the excusal was recorded
         yield facts.Total(who, lesson.name, row.case.seen, score, comment, lesson.points, row.by_tests)
         return
-    require(row.questions, f"{row.who} has no marked notebook for {lesson.name}. Set a total: STUDENT=MARK.")
+    advice = "Grade it first, or set a total: STUDENT=MARK"
+    require(row.questions, f"{row.who} has no marked notebook for {lesson.name}. {advice}.")
     marked = next(each for each in row.questions if each.name == name)
     question = lesson.question(name)
     left, cells = _score(text, question.points), dict[str, tuple[float | None, float | None]]()
@@ -155,8 +157,8 @@ def rule(course: Course, rulings: Rulings, name: str) -> list[str]:
         (row, who), question = find(student or text), question if student else ""
         said = f"{row.who}, {question or name}: {f'set to {typed}' if typed else 'no longer set'} by hand."
         record(said, *_marks(row, who, lesson, question, typed, rulings.comment))
-    for row, who in map(find, rulings.excused):
-        excusal = facts.Total(who, name, row.case.seen, "excused", rulings.comment)
+    for row, _ in map(find, rulings.excused):  # like an extension, it is the student's, and not the work's
+        excusal = facts.Total(row.student, name, row.case.seen, "excused", rulings.comment)
         record(f"{row.who} is excused from {name}.", excusal)
     for row, who in map(find, rulings.accepted):
         require(row.case.sent or row.flags, f"{row.who} has no such work to accept. Check --lesson.")

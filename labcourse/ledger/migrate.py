@@ -2,17 +2,18 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from labcourse import files
-from labcourse.jobs import Verdict
+from labcourse.jobs import Result, Verdict
 from labcourse.ledger import roster
-from labcourse.ledger.course import GUARDS, Course, load
+from labcourse.ledger.course import GUARDS, OUTCOME, Course, load
 from labcourse.ledger.facts import Basis, Comment, Edition, Facts, HandIn, HandMark, RowKey, safe_id
 from labcourse.ledger.gradebook import Book, Submission
 from labcourse.ledger.outcomes import Outcome, likeness
@@ -22,6 +23,8 @@ from labcourse.lms.layouts import Named, Sender, read_name
 from labcourse.notebooks.lesson import Lesson
 from labcourse.notebooks.submission import Notebook
 from lablib.errors import BadInput, require
+
+EARLIER = "earlier-"  # with a lesson's name, the fingerprint of the outcomes that an earlier release found
 
 
 class _State(BaseModel):
@@ -125,10 +128,13 @@ def _records(course: Course) -> Iterator[_Record]:
     shown = [(*key, row.get("score") or row.get("status", "")) for key, row in grades.items()]
     course.notes.shown = course.notes.shown or shown
     listing = [row for row in _table(course.root / "files.csv") if row["outcome"] == "marked"]
-    for record in (load(_Record, path) for path in sorted(course.records.glob("*/*.json"))):
-        if record.format == 1:
+    records = [load(_Record, path) for path in sorted(course.records.glob("*/*.json"))]
+    counts = Counter(each.student for each in records)
+    for record in records:
+        if record.format == 1:  # its listing is of the last download alone, which may be another lesson's
             marked = [r["file"] for r in listing if r["student"] == record.student]
-            name = next((each for each in marked if record.lesson in each or len(marked) == 1), "")
+            is_sure = len(marked) == counts[record.student] == 1
+            name = next((each for each in marked if record.lesson in each or is_sure), "")
             record.kept = _Copy(name, _named(name).order)
             record.review = record.note.replace(BLANK, "").strip("; ") if record.needs_human else ""
         review = grades.get((record.student, record.lesson), {}).get("review", "")
@@ -171,6 +177,23 @@ def _config(text: str) -> str:
     return text if "labcourse.reports.plugins" in text else f"{text}\n{GUARDS}"
 
 
+def with_losses(course: Course, lesson: Lesson, attempt: HandIn, result: Result) -> Result:
+    """A doubt for each answer that now fails, and passed the checks that the student had."""
+    path = course.records.joinpath("outcomes", EARLIER + lesson.name, f"{attempt.content}.json")
+    try:
+        before = OUTCOME.validate_json(path.read_bytes()).verdicts
+    except (FileNotFoundError, ValidationError):
+        return result
+    passed = {test for test, verdict in before.items() if not verdict.mistake}
+    lost = {
+        exercise.name: f"passed before the upgrade, but now fails ({result.verdicts[test.id].mistake})"
+        for exercise in lesson.exercises
+        for test in exercise.tests
+        if test.id in passed and result.verdicts[test.id].mistake
+    }
+    return replace(result, doubts=lost | result.doubts)
+
+
 def to_present(course: Course) -> None:
     """All of it is staged, and written with the next entry. Cut short before that, it is done again."""
     course.config, book = _config(course.config), course.gradebook
@@ -182,7 +205,7 @@ def to_present(course: Course) -> None:
     facts.settings = {"solutions": state.solutions, "time_zone": state.time_zone}
     facts.settings |= {"roster_kind": state.roster_kind, "layout": "canvas" if state.is_canvas else ""}
     for path in course.root.glob("source/*/*.ipynb"):
-        facts.editions[path.stem] = Edition(course.keep_source(path), (), f"earlier-{path.stem}")
+        facts.editions[path.stem] = Edition(course.keep_source(path), (), EARLIER + path.stem)
     course.add(facts)
     lessons, book.known, records = course.lessons(), Book(), {}
     for record in _records(course):

@@ -148,7 +148,8 @@ def _question(case: Case, question: Question, basis: Basis, outcome: Outcome) ->
     by_hand = {cell: scores for cell, scores in mark.cells.items() if cell in cells} if mark else {}
     answer, text = outcome.answers.get(name, ""), comment.text if comment else ""
     changes = {"mark": since_mark if mark and mark.cells else "", "comment": text and since_comment}
-    stale = {} if f"stale {name}" in case.accepted else {what: it for what, it in changes.items() if it}
+    is_accepted = f"stale {name} {basis.result}" in case.accepted
+    stale = {what: it for what, it in changes.items() if it and not is_accepted}
     return QuestionMark(name, question.points, answer, verdicts, basis, by_tests, by_hand, text, stale)
 
 
@@ -172,7 +173,8 @@ def _marked(case: Case, lesson: Lesson, attempt: HandIn, outcome: Outcome) -> Ro
             flags[f"pending {each.name}"] = f"{each.name} awaits its mark"
         if each.stale:
             change, entries = min(each.stale.values()), " and ".join(each.stale)
-            flags[f"stale {each.name}"] = f"{each.name}: the {change} changed after your {entries}"
+            text = f"{each.name}: the {change} changed after your {entries}"
+            flags[f"stale {each.name} {each.basis.result}"] = text
         if each.name in outcome.doubts and not each.by_hand:
             flags[f"doubt {each.name}"] = f"{each.name} {outcome.doubts[each.name]}"
     score, is_untouched = sum(each.score or 0 for each in questions), not any(q.by_hand for q in questions)
@@ -199,7 +201,7 @@ def _best(case: Case, rows: list[Row]) -> Row:
         unjudged = {
             theirs.name: theirs.max_score - (theirs.score or 0)
             for ours, theirs in zip(best.questions, other.questions, strict=True)
-            if ours.basis.answer != theirs.basis.answer
+            if (ours.basis.answer, ours.basis.result) != (theirs.basis.answer, theirs.basis.result)
             and (theirs.score is None or "mark" in theirs.stale or f"doubt {theirs.name}" in other.flags)
         }
         if could_count and unjudged and (other.score or 0) + sum(unjudged.values()) > (best.score or 0):

@@ -39,6 +39,10 @@ def lateness(case: Case, total: Total, score: float, counted: HandIn | None) -> 
     work = [*case.in_play, *case.attempts, *filter(None, [counted])]
     seen = [each for each in work if each.digest in total.seen] or work
     late = case.lateness(seen[-1], score) if seen else Lateness()
+    strays = [each.name for each in case.strays if case.penalty and not seen and case.is_late(each)]
+    if strays:
+        advice = "grade that with --lesson, or --accept this row"
+        return Lateness(review=f"your total is taken as on time, but may be for {strays[-1]}; {advice}")
     if late.penalty:
         others = [h for h in seen if h.order and h.kind not in ("blank", "helper") and not case.is_late(h)]
     else:

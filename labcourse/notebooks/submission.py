@@ -131,7 +131,8 @@ class Notebook:
 
     def in_prose(self, name: str) -> bool:
         """Whether an answer's cell has become Markdown, as one stray key will make it."""
-        cells = (cell.source for cell in self.cells if cell.kind != "code" and cell.source.startswith("def "))
+        texts = (cell.source for cell in self.cells if cell.kind != "code" and "```" not in cell.source)
+        cells = (text for text in texts if f"\ndef {name}(" in f"\n{text}")
         return any(name in each.binds and not each.is_stub for cell in cells for each in split(cell)[1])
 
     def checks_another(self, name: str) -> bool:

@@ -22,6 +22,7 @@ from lablib.errors import require
 
 # Beside a lesson's name, any other word may make a title another assignment's, as in "Samplers quiz".
 PLAIN_WORDS = r"\b(\d+|lab|lesson|week|assignment|homework|hw|notebook|exercises?|practical|real)\d*\b"
+AGAIN = "grade its download again, and for a 0, name it with --lesson"
 
 
 @dataclass(frozen=True)
@@ -197,11 +198,16 @@ def export(out: Path, path: Path | None, chosen: Sequence[str], options: Options
         came = Counter((row.lesson, bool(row.case.sent)) for row in rows.values())
         # One early notebook makes everybody else missing, though the lesson's download has not been graded.
         unmarked = {name for name, _ in came if came[name, False] > 4 * came[name, True] and not chosen}
+        # Before format 3, a student's next notebook erased all record of a PDF that they had sent.
+        migrated = [key for key in rows if not (chosen or all(h.download for h in rows[key].case.sent))]
+        old_students, old_lessons = {key.student for key in migrated}, {key.lesson for key in migrated}
         for row in (row for row in rows.values() if row.lesson):
             if row.status == "missing" and (row.student, OTHER_LESSON + row.lesson) in strays:
                 row = replace(row, status="in another assignment")
             elif row.status == "missing" and row.lesson in unmarked:
                 row = replace(row, status="missing, as nearly all are (for a 0, name it with --lesson)")
+            elif row.status == "missing" and row.student in old_students and row.lesson in old_lessons:
+                row = replace(row, status=f"missing by records that may have lost a PDF ({AGAIN})")
             lessons[row.lesson].append(row)
         require(lessons, f"{out} holds no marks yet.")
         stated = {folders.choose(lessons, [name])[0]: title for name, title in options.columns.items()}

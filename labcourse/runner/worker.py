@@ -180,6 +180,9 @@ class Run:
                 os._exit(1)
             error, missing = describe(raised), str(raised.name) if isinstance(raised, NameError) else ""
             skipped = f"{type(raised).__name__}: {raised}" if isinstance(raised, NOT_THE_STUDENTS) else ""
+        if isinstance(statement.node, ast.Try) and not (is_given or skipped or error):  # it may catch those
+            unset = statement.binds - self.namespace.keys() - {each.name for each in statement.node.handlers}
+            skipped = f"it left {min(unset)} undefined" if unset else ""
         if os.getpid() != self.pid:  # the line forked, and only one process may go on
             os._exit(0)
         self.history.append(Event(statement, is_given, error, skipped, Inert.uses > count, missing))

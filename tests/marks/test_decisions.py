@@ -292,3 +292,52 @@ def test_a_match_gives_nobody_the_next_file_of_that_name(send, lablib, results, 
     assert results("score")["t", "01"] == ("2",)
     send({"Untitled.ipynb": RIGHT}, "--layout files")
     assert results("score")["t", "01"] == ("3",)
+
+
+def test_a_total_that_may_be_for_a_late_file_of_no_lesson_is_flagged(send, lablib, results):
+    send({attempt("other", 1): RIGHT}, PENALTY)
+    send({attempt("late", 5, "lab.pdf"): b"%", attempt("early", 1, "lab.pdf"): b"%%"})
+    lablib("grade --out marks --lesson 01 --mark late=3 --mark early=3")
+    assert "may be for Lab" in results("review")["late", "01"][0] and not results("review")["early", "01"][0]
+    lablib("grade --out marks --lesson 01 --accept late")
+    assert results("score", "review")["late", "01"] == ("3", "")
+
+
+def test_an_excusal_stays_with_its_student_when_a_match_is_corrected(send, lablib, results, page, tmp_path):
+    (tmp_path / "class.csv").write_text("id,name\njane,Jane Doe\njohn,John Doe\nann,Ann Poe\n")
+    send({"jd/a.ipynb": RIGHT, "ann/a.ipynb": RIGHT}, "--roster class.csv --match jd=jane")
+    lablib("grade --out marks --lesson 01 --excuse jane --comment Ill")
+    lablib("grade --out marks --match jd=john")
+    assert [results("status")[each, "01"] for each in ("jane", "john")] == [("excused",), ("graded",)]
+    assert "Ill" not in page("feedback/john/01_toy.html")
+    for line in "--match jd=jane", "--lesson 01 --mark jane=", "--match jd=john":
+        lablib(f"grade --out marks {line}")
+    assert results("status")["jane", "01"] == ("missing",)
+
+
+def test_a_mark_does_not_hide_a_late_mend_in_a_py_file(send, lablib, results):
+    def sent(day, code):
+        return {
+            attempt("s", day): toy.worked(root="from mine import root"),
+            attempt("s", day, "mine.py"): code,
+        }
+
+    send(sent(1, b"def root(x):\n    return x"), PENALTY)
+    lablib("grade --out marks --lesson 01 --mark s:root=0.5")
+    send(sent(3, toy.ROOT.encode()))
+    assert "may earn more, for root" in results("review")["s", "01"][0]
+
+
+def test_an_accepted_mark_is_flagged_again_when_its_tests_are_mended(send, lablib, results, tmp_path):
+    strict = toy.solution()
+    strict.cells[-1].source += "\nassert type(root(4)) is float"
+    toy.write_solutions(tmp_path / "private", strict)
+    rounding = "def root(x):\n    return round(x**0.5)"
+    send({attempt("s", 1): toy.worked(root=rounding)})
+    lablib("grade --out marks --lesson 01 --mark s:root=1")
+    send({attempt("s", 2): toy.worked(root=rounding.replace("x", "y"))}, "--lesson 01")
+    lablib("grade --out marks --lesson 01 --accept s")
+    assert results("score", "review") == {("s", "01"): ("2", "")}
+    toy.write_solutions(tmp_path / "private")
+    lablib("grade --out marks --solutions private")
+    assert "after your mark" in results("review")["s", "01"][0]

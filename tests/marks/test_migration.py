@@ -8,6 +8,7 @@ import pytest
 import toy
 
 from labcourse import files
+from labcourse.jobs import Verdict
 from labcourse.ledger.gradebook import Gradebook
 from lablib.errors import BadInput
 
@@ -130,3 +131,37 @@ def test_a_refused_command_migrates_nothing_and_a_later_format_is_refused(unpack
     (tmp_path / "marks/records/course.json").write_text('{"format": 99}')
     with pytest.raises(BadInput, match="newer lablib"):
         lablib("grade --out marks")
+
+
+def test_an_answer_that_a_stricter_check_now_fails_is_flagged(unpack, lablib, results, judges):
+    def stricter(job, usual=judges.judge):
+        result = usual(job)
+        result.verdicts |= {} if job.reveal else {"test_root": Verdict("is too loose")}
+        return result
+
+    unpack(2)
+    judges.judge = stricter
+    lablib("grade --out marks --lesson 01 --solutions solutions")
+    assert results("score", "review")["extended", "01"] == (
+        "1",
+        "root passed before the upgrade, but now fails (is too loose)",
+    )
+
+
+def test_no_0_is_sent_unasked_where_an_earlier_release_may_have_lost_a_pdf(unpack, lablib, tmp_path):
+    unpack(2)
+    (tmp_path / "book.csv").write_text("id,Cubes\nextended,\nabsent,\nlate,\n")
+    rows = [row for row in toy.rows(tmp_path / "marks/grades.csv") if row["lesson"] == "03_cubes"]
+    toy.write_files(tmp_path / "more", {toy.attempt(row["student"], 9, "a.pdf"): b"%" for row in rows[1:5]})
+    lablib("grade more --out marks --lesson 03")  # or so many are missing that all are held
+    for options, zeros in ("", ["", "0"]), ("--lesson 03", ["0", "0"]):
+        lablib(f"export marks book.csv --zero-missing {options}")
+        assert [row["Cubes"] for row in toy.rows(tmp_path / "marks/export/filled-book.csv")][:2] == zeros
+
+
+def test_format_1_gives_no_lesson_the_file_of_another(unpack, lablib, results, tmp_path):
+    unpack(1)
+    listing = "file,student,outcome\nfirst_1101_6000_work.ipynb,first_1101,marked\n"
+    (tmp_path / "marks/files.csv").write_text(listing)
+    lablib("grade --out marks")
+    assert "first_1101_6000" not in (tmp_path / "marks/records/ledger-00001.json").read_text()

@@ -126,9 +126,9 @@ def test_an_answer_under_another_name_is_told_the_right_one(pool, lesson):
     assert "If `twice` is your answer, give it the name `double`" in result.verdicts["test_double"].message
 
 
-def in_markdown():
+def in_markdown(above=""):
     notebook = toy.worked()
-    notebook.cells[3].cell_type = "markdown"
+    notebook.cells[3].update(cell_type="markdown", source=above + notebook.cells[3].source)
     return notebook
 
 
@@ -159,6 +159,11 @@ DOUBTFUL = {
     "a cell that was deleted": (toy.with_saved_pass(toy.worked(TIMES_K)), "passed in the saved notebook"),
     "an edit after the check": (toy.with_saved_pass(toy.worked(toy.WRONG)), "passed in the saved notebook"),
     "an answer in Markdown": (in_markdown(), "Markdown"),
+    "an answer in Markdown, below other lines": (in_markdown("# mine\nimport math\n\n"), "Markdown"),
+    "a model in a try": (
+        toy.worked(f"try:\n    K = lablib.load().size\nexcept Exception as e:\n    print(e)\n{TIMES_K}"),
+        "left K undefined",
+    ),
 }
 
 
