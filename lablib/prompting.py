@@ -9,8 +9,9 @@ from lablib.statements import NUMBER, WORKING, statements, tidied, value_of, wit
 
 STYLES = ("zero-shot", "few-shot", "chain-of-thought")
 THINK = "Let's think step by step."
-OPENS_THINKING = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]|<\|channel\|>analysis<\|message\|>")
-CLOSES_THINKING = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]|<\|channel\|>final<\|message\|>")
+TAG = r"(?!(?<=`)</?\w+>`)<{}(?:think|thinking|thought)>"  # one that is quoted as code is only mentioned
+OPENS_THINKING = re.compile(TAG.format("") + r"|\[THINK\]|<\|channel\|>analysis<\|message\|>")
+CLOSES_THINKING = re.compile(TAG.format("/") + r"|\[/THINK\]|<\|channel\|>final<\|message\|>")
 
 ASIDE = re.compile(r"(?<!\\)\([^()=]*[A-Za-z°][^()=]*\)")
 
@@ -33,6 +34,8 @@ def split_thinking(text: str) -> tuple[str, str]:
     >>> split_thinking("<think>Maybe 12. No.</think> It is 13.")
     ('Maybe 12. No.', 'It is 13.')
     """
+    if re.match(r'\s*\{\s*"', text):  # in a JSON reply, a tag is only part of a string
+        return "", text
     *before, answer = CLOSES_THINKING.split(text)
     if before:
         return OPENS_THINKING.sub("", "".join(before)).strip(), answer.lstrip()

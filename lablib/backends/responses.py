@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +16,8 @@ from lablib.spreadsheet import read_text
 
 
 def _read_parts(file: str | os.PathLike[str]) -> Any:
-    text = file if isinstance(file, str) and file.lstrip().startswith("{") else read_text(file, most_mb=50)
+    is_text = isinstance(file, str) and re.match(r"\s*(data: ?|\[\s*)?\{", file)
+    text = str(file) if is_text else read_text(file, most_mb=50)
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, RecursionError):

@@ -9,9 +9,9 @@ from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from lablib.backends.connection import Connection, ServerError
 from lablib.backends.protocol import SETTINGS, Backend, Reply, Request, with_seed
@@ -19,7 +19,7 @@ from lablib.backends.stream import FEW_STEPS, Stream
 from lablib.background import STOP, stop_if_asked
 from lablib.errors import LabWarning, TooLong, require, require_whole
 from lablib.models.decoding import check_limit
-from lablib.models.model import Messages, open_calls, require_room, without_calls
+from lablib.models.model import Messages, open_calls, require_room, variations
 from lablib.models.trace import ALTERNATIVES, Trace
 from lablib.sampling import GREEDY, Sampler
 
@@ -46,6 +46,14 @@ FILTERED = re.compile(r"content.?(management )?(filter|polic)|usage polic|safety
 def prompt_bytes(request: Request) -> int:
     """The size of a request's text. It has fewer tokens than that."""
     return len((request.text + request.begin).encode(errors="replace"))
+
+
+class Alterations(NamedTuple):
+    """The parts of a conversation that a server's template drops, and what a Modelfile adds."""
+
+    dropped: list[str]
+    stop: list[str]
+    system: str
 
 
 class Server(Backend):
@@ -173,10 +181,21 @@ class Server(Backend):
                 f"{self.name} cannot continue a reply that is begun for it, so the beginning goes at the end "
                 "of the user's message instead."
             )
-        for request in [each for each in requests if open_calls(each.messages)][:1]:
-            text = self._rendered(self.messages(request), num_ctx=self.window)
-            if text and text == self._rendered(without_calls(self.messages(request)), num_ctx=self.window):
-                self._warn(f"The chat template of {self.name} drops tool calls, so the model reads none.")
+
+    def _alterations(self, requests: Sequence[Request]) -> Alterations:
+        """Ask what the server does to these prompts by itself. The first that has a part stands for all."""
+        rendered, is_dropped = partial(self._rendered, num_ctx=self.window), dict[str, bool]()
+        for messages in map(self.messages, requests):
+            untried = {part: turns for part, turns in variations(messages).items() if part not in is_dropped}
+            text = rendered(messages) if untried else None
+            is_dropped |= {part: bool(text) and rendered(turns) == text for part, turns in untried.items()}
+        about = self._about() if self.kind == OLLAMA else {}
+        stops = self.own_defaults().get("stop", ()) if about else ()
+        return Alterations(
+            [part for part in is_dropped if is_dropped[part]],
+            [stop for stop in stops if stop not in about.get("template", "")],  # the others end a turn
+            about.get("system", ""),
+        )
 
     def ask(
         self, prompt: str | Messages | Request, max_new_tokens: int, settings: Mapping[str, Any], top: int = 0
@@ -298,28 +317,38 @@ class Server(Backend):
             require_room(self.name, self.window, stream.prompt_tokens, limit)
         return stream
 
-    def _reply(self, request: Request, sampler: Sampler, limit: int, stream: Stream) -> Reply:
+    def _reply(
+        self, request: Request, sampler: Sampler, limit: int, stream: Stream, own: Alterations
+    ) -> Reply:
         """The stream's reply, with the settings that applied to it."""
         reply = stream.reply(self.name)
         if reply.new_tokens > limit + 1:  # some count the end token, or finish a character
             self._warn(f"{self.name} ignores the limit on new tokens, so its replies may be longer.")
+        dropped = [part for part in own.dropped if part in variations(request.messages)]
+        doubts = [f"The chat template of {self.name} drops {part} from the prompt." for part in dropped]
         if request.schema and not (reply.hit_limit or reply.note or request.schema.accepts(reply.text)):
-            self._warn(
-                f"{self.name} sent a reply that does not fit the schema. It may ignore some or all of it."
-            )
+            doubts.append(f"{self.name} sent a reply that does not fit the schema. It may ignore some of it.")
+        for doubt in doubts:
+            self._warn(doubt)
         asked = {name: getattr(sampler, name) for name in SETTINGS} | {"seed": request.seed}
         unsent = [name for name in asked if self.words.get(name, name) not in stream.sent]
         applied = asked | dict.fromkeys(unsent + self._doubtful(sampler))
         if request.begin and not self.can_begin:
             applied["begin"] = "sent at the end of the last message"
-        return replace(reply, settings=applied)
+        if own.stop and "stop" not in stream.sent:
+            applied["server_stop"] = own.stop
+        if own.system and request.messages[0]["role"] != "system":
+            applied["server_system"] = own.system
+        return replace(reply, settings=applied, remark=" ".join([*doubts, reply.remark]).strip())
 
     def as_finished(
         self, requests: Sequence[Request], sampler: Sampler, max_new_tokens: int
     ) -> Generator[tuple[int, Reply], None, None]:
         """Each request's place with its reply, with up to `parallel` requests under way at a time."""
-        self.check(requests, sampler, max_new_tokens)
+        check_limit(max_new_tokens, sampler)
         requests = [with_seed(request, sampler) for request in requests]
+        self.check(requests, sampler, max_new_tokens)
+        own = self._alterations(requests)
         given_up = threading.Event()  # the Stop button of the pool's threads
         threads = self._at_once(requests, max_new_tokens)
         pool = ThreadPoolExecutor(threads, initializer=lambda: STOP.set(given_up))
@@ -333,7 +362,7 @@ class Server(Backend):
                 # A failure comes last, so that no finished reply is lost with it.
                 for future in sorted(finished, key=lambda each: each.exception() is not None):
                     place = places.pop(future)
-                    yield place, self._reply(requests[place], sampler, max_new_tokens, future.result())
+                    yield place, self._reply(requests[place], sampler, max_new_tokens, future.result(), own)
         finally:
             given_up.set()
             pool.shutdown(wait=False, cancel_futures=True)
@@ -350,9 +379,10 @@ class Server(Backend):
         request = with_seed(prompt, sampler)
         self.check([request], sampler, max_new_tokens)
         stream = self._answer(request, sampler, max_new_tokens, top)
-        self._reply(request, sampler, max_new_tokens, stream)
+        reply = self._reply(request, sampler, max_new_tokens, stream, self._alterations([request]))
         if (stream.content and not stream.steps) or any(len(step.top) < 2 for step in stream.steps):
             raise ServerError(f"{self.name} did not send logprobs for the top tokens, so there is no trace.")
         if stream.lacks_steps:
             self._warn(f"{self.name}: {FEW_STEPS}")
-        return stream.trace(self.name)
+        trace = stream.trace(self.name)
+        return replace(trace, remark=reply.note or trace.remark)

@@ -21,6 +21,7 @@ LOOP = 30  # Ollama gives up a reply after this many repeats of one token, and n
 # Any other reason for a reply's end, such as "abort" or "content_filter", means that it was cut off.
 NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call")
 UNSCORED = "The server gave no logprobs for {!r}, so no colour or number here is for that text."
+NO_END = "The response gives no reason for its end, so it may have broken off."
 FEW_STEPS = (
     "The server sent logprobs for only some tokens, as llama-server does when a character takes several. "
     "Such a character looks surer than it was, and so does the whole reply."
@@ -118,8 +119,9 @@ class Stream:
     def add_openai(self, part: Json) -> None:
         """Take a chat-completions response, or one chunk of it."""
         with _reading("a chat-completions response"):
-            usage = part.get("usage") or {}
-            self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+            usage, timings = part.get("usage") or {}, part.get("timings") or {}  # the second is llama.cpp's
+            written = usage.get("completion_tokens", timings.get("predicted_n"))
+            self._count(usage.get("prompt_tokens"), written)
             for choice in list(part.get("choices") or ())[:1]:
                 whole = None if self.parts and "delta" in choice else choice.get("message")
                 message = choice.get("delta") or whole or {}
@@ -129,9 +131,7 @@ class Stream:
                 thinking = _blocks(apart, "text") + _blocks(content, "thinking", "reasoning")
                 self.refusal += _blocks(message.get("refusal"), "text") + _blocks(content, "refusal")
                 self._add(_blocks(content, "text", "output_text"), thinking, logprobs, message)
-                if (
-                    self.finish_reason != "length"
-                ):  # a gateway may close every stream with a "stop" of its own
+                if self.finish_reason != "length":  # a gateway may close every stream with its own "stop"
                     self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
 
     def add_ollama(self, part: Json) -> None:
@@ -228,6 +228,7 @@ class Stream:
             lengths = accumulate(len(step.text) for step in steps)
             steps = steps[: 1 + sum(length < self.content.rindex(answer) + min(ends) for length in lengths)]
         doubt = UNSCORED.format(self.unscored[:40]) if steps and self.unscored.strip() else ""
+        doubt = doubt or (NO_END if reply.hit_limit and not (self.finish_reason or self.is_looping) else "")
         return Trace(
             *(model, (), tuple(steps), reply.text),
             ended="stop" if self.has_stopped else "length" if reply.hit_limit else "eos",

@@ -26,8 +26,11 @@ def force(
     """For each (position, token): the reply up to there, that token, then greedy decoding. Whole replies.
 
     The original is read once, and every fork starts from that cache.
-    `max_new_tokens` counts from the forced token.
+    `max_new_tokens` counts from the forced token, and no stop string applies.
     """
+    require(isinstance(model, Model), "force takes a model from lablib.load. For a back end, use force_text.")
+    is_free = all(step.allowed_mass is None for step in trace.steps)
+    require(is_free, "A reply under a constraint cannot be forked.")
     for position, _ in changes:
         require(0 <= position < len(trace.steps), f"The reply has no position {position}.")
     forks = generate_batch(
@@ -59,6 +62,7 @@ def force_text(
 
     It cuts that text into tokens afresh, so it may not read `piece` as the one token that was on offer.
     """
+    require(not isinstance(backend, Model), "force_text takes a back end. For a model, use force.")
     require(0 <= position < len(trace.steps), f"The reply has no position {position}.")
     request = question if isinstance(question, Request) else Request(question)
     require(not request.schema, "A reply under a schema cannot be forked.")

@@ -17,6 +17,7 @@ from lablib.experiments.reading import read_reply
 from lablib.experiments.sweep import sweep
 from lablib.models.decoding import check_limit, derived_seed, seed_or_fresh
 from lablib.models.model import Messages
+from lablib.prompting import split_thinking
 from lablib.sampling import GREEDY, Sampler
 from lablib.spreadsheet import csv_bytes
 from lablib.stats import Accuracy, difference, wilson_interval
@@ -61,6 +62,7 @@ def answer_in(request: Request, reply: Reply, right: Answer, extract: Extract | 
         return None
     # Where a server could not continue the beginning, the reply starts afresh.
     begin = "" if "begin" in reply.settings else request.begin
+    begin = split_thinking(begin)[1] if reply.thinking else begin  # it may have opened that thinking
     text = begin + reply.text
     found = extract(text) if extract else text
     is_answer = isinstance(found, str | None) or hasattr(found, "__float__")

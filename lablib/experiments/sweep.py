@@ -17,7 +17,7 @@ from lablib.errors import require
 from lablib.models.decoding import check_limit
 from lablib.sampling import GREEDY, Sampler
 
-CACHE_VERSION = 2  # raise it when the same request would get another reply, or `Reply` changes
+CACHE_VERSION = 3  # raise it when the same request would get another reply, or `Reply` changes
 
 
 @contextmanager

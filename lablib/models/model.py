@@ -50,18 +50,23 @@ def as_messages(prompt: str | Messages) -> list[dict[str, Any]]:
     return messages
 
 
-def open_calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The tool calls, with their arguments made data in place. OpenAI's API alone has those as text."""
+def open_calls(messages: list[dict[str, Any]]) -> None:
+    """Make the tool calls' arguments data, in place. OpenAI's API alone has those as text."""
     calls = [call.get("function", call) for each in messages for call in each.get("tool_calls") or ()]
     for call in calls:
         with suppress(KeyError, TypeError, ValueError):
             call["arguments"] = json.loads(call["arguments"])
-    return calls
 
 
-def without_calls(messages: Messages) -> list[dict[str, Any]]:
-    """The conversation less its tool calls."""
-    return [{key: value for key, value in each.items() if key != "tool_calls"} for each in messages]
+def variations(messages: Messages) -> dict[str, list[dict[str, Any]]]:
+    """For each part that a template may ignore, the conversation with that part changed."""
+    changed = {}
+    if any(each.get("tool_calls") for each in messages):
+        changed["tool calls"] = [{k: v for k, v in each.items() if k != "tool_calls"} for each in messages]
+    for role in sorted({each["role"] for each in messages} - {"user", "assistant"}):
+        turns = [{**each, "content": each["content"] + "?" * (each["role"] == role)} for each in messages]
+        changed[f"the role {role!r}"] = turns
+    return changed
 
 
 def require_room(name: str, window: int, prompt_tokens: int, new_tokens: int) -> None:
@@ -158,7 +163,8 @@ class Model:
         require(self.tokenizer.chat_template, f"{self.name} is not a chat model. Give it plain text instead.")
         require(not (callable(tools) or isinstance(tools, Mapping)), "tools is a list, even of one tool.")
         conversation = as_messages(messages)
-        calls, offered = open_calls(conversation), list(tools or ()) or None
+        open_calls(conversation)
+        offered = list(tools or ()) or None
 
         def rendered(turns: Messages, offered: list[Any] | None) -> str:
             try:
@@ -170,10 +176,7 @@ class Model:
 
         # A template ignores a part if the prompt stays the same when that part changes.
         changed: dict[str, tuple[Messages, Any]] = {"tools": (conversation, None)} if tools else {}
-        changed |= {"tool calls": (without_calls(conversation), offered)} if calls else {}
-        for role in sorted({each["role"] for each in conversation} - {"user", "assistant"}):
-            turns = [m | {"content": m["content"] + "?"} if m["role"] == role else m for m in conversation]
-            changed[f"the role {role!r}"] = turns, offered
+        changed |= {part: (turns, offered) for part, turns in variations(conversation).items()}
         text, ignored = rendered(conversation, offered), []
         for part, arguments in changed.items():
             with suppress(BadInput):

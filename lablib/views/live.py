@@ -29,7 +29,8 @@ def module_text(name: str) -> str:
 
 def cut_off(trace: Trace) -> str:
     """A sentence for a reply that reached its limit, or ""."""
-    return f"Cut off by the token limit, after {len(trace.steps)} tokens." if trace.ended == "length" else ""
+    cause = "" if trace.remark else " by the token limit,"  # a server has other ways to cut a reply
+    return f"Cut off{cause} after {len(trace.steps)} tokens." if trace.ended == "length" else ""
 
 
 class Displayed:

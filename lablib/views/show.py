@@ -53,6 +53,8 @@ def masked(trace: Trace, position: int) -> HTML:
 
 def beside(parts: Mapping[str, HTML]) -> HTML:
     """Views side by side, each under its heading."""
+    are_text = all(isinstance(each, str | HTML) for each in parts.values())
+    require(are_text, "beside takes views from `show`. To save figures or widgets, give save_html a list.")
     return render("beside", parts)
 
 

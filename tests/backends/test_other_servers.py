@@ -547,3 +547,20 @@ def test_something_else_on_the_port_is_not_waited_for():
 def test_a_host_is_read_as_ollamas_own_tools_read_it():
     hosts = {"0.0.0.0": "127.0.0.1:11434", ":5": "127.0.0.1:5", "[::1]": "[::1]:11434", "box:80/a": "box/a"}
     assert {host: str(_url(host)).removeprefix("http://") for host in hosts} == hosts
+
+
+def test_a_reply_that_was_begun_with_a_thinking_tag_is_read_after_its_thinking():
+    def template(question):
+        return [{"role": "user", "content": question}, {"role": "assistant", "content": "<think>\n"}]
+
+    reply = {"content": "Not 5.\n</think>\nThe answer is 4."}
+    with connected(lambda body: events(body, reply), {"owned_by": "vllm"}) as llm:
+        [attempt] = run_arm(llm, "begun", template, [Problem(kind="", question="2 + 2?", answer=4)], 20)
+    assert (attempt.verdict, attempt.reply.thinking) == ("right", "Not 5.")
+
+
+@pytest.mark.parametrize("text", ['{"tag": "</think>"}', "Put it between `<thinking>` and `</thinking>`."])
+def test_a_reply_that_only_mentions_a_thinking_tag_stays_whole(text):
+    with connected(events) as llm:
+        [reply] = llm.replies([text], Sampler(0), 20)
+    assert (reply.text, reply.thinking) == (text, "")

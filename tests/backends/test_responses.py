@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion
 
 import lablib
 from lablib.errors import BadInput
-from lablib.views import plot, show
+from lablib.views import live, plot, show
 
 SAVED = Path(__file__).parent / "responses"
 WHOLE = json.loads((SAVED / "llama-server.json").read_bytes())
@@ -111,3 +111,16 @@ def test_the_tokens_of_other_choices_are_not_missed_in_this_one():
     usage = {"usage": {"completion_tokens": 6}}
     assert "only some tokens" in lablib.read_response(WHOLE | usage).note
     assert not lablib.read_response(WHOLE | usage | {"choices": [CHOICE, CHOICE | {"index": 1}]}).note
+
+
+def test_a_stream_says_when_it_broke_off_or_lacks_steps_and_opens_from_its_text():
+    text = (SAVED / "llama-server.sse").read_text("utf-8")
+    assert not lablib.read_response(text).note and not lablib.read_response(json.dumps([WHOLE])).note
+    broken = lablib.read_response("\n\n".join(text.split("\n\n")[:3]))
+    assert "broken off" in broken.note and "limit" not in live.cut_off(broken)
+    assert "only some tokens" in lablib.read_response(text.replace('"predicted_n":3', '"predicted_n":9')).note
+
+
+def test_a_figure_beside_a_view_is_refused_and_not_shown_as_its_name():
+    with pytest.raises(BadInput, match="save_html"):
+        show.beside({"figure": plot.coloured({"a": lablib.read_response(WHOLE)}, "title")})

@@ -63,7 +63,7 @@ def test_a_schema_goes_through_the_servers_own_option(llm, recwarn):
 def test_a_part_of_a_schema_that_the_server_ignores_is_reported(llm):
     twins = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
     with pytest.warns(LabWarning, match="does not fit the schema"):
-        ask(llm, Request("Count.", schema=twins), limit=30)
+        assert "does not fit" in ask(llm, Request("Count.", schema=twins), limit=30).note
 
 
 def test_replies_side_by_side_come_back_in_order(llm):
@@ -238,6 +238,24 @@ def test_the_manuals_recipe(llama_url, tmp_path, monkeypatch, capsys):
     assert {(row["model"], row["temperature"], row["max_new_tokens"]) for row in saved} == {
         ("smol (llama-server)", "0", "200")
     }
+
+
+@pytest.mark.parametrize("api", ["ollama", "openai"])
+def test_what_a_modelfile_drops_or_adds_stays_with_the_cached_reply(api, host):
+    turns = '{{ range .Messages }}{{ if ne .Role "developer" }}{{ .Content }}<|im_end|>{{ end }}{{ end }}'
+    own = {"template": turns, "system": "Arr.", "parameters": {"stop": ["<|im_end|>", " is"]}}
+    body = {"model": "team", "from": MODEL} | own
+    httpx.post(f"http://{host}/api/create", json=body, trust_env=False).raise_for_status()
+    options = {"host": host, "window": 512} if api == "ollama" else {"base_url": f"http://{host}/v1"}
+    llm = lablib.connect(api, "team", **options)
+    requests = [Request([CHAT[0] | {"role": "developer"}, CHAT[1]]), Request(CHAT, stop="?")]
+    with pytest.warns(LabWarning, match="drops the role 'developer'"):
+        assert "'developer'" in llm.trace(requests[0], max_new_tokens=2).note
+    sweep(llm, requests, 2)
+    altered, whole = sweep(llm, requests, 2)
+    assert altered.cached and "'developer'" in altered.note and "drops" not in whole.note
+    assert (altered.settings["server_stop"], altered.settings["server_system"]) == ([" is"], "Arr.")
+    assert not {"server_stop", "server_system"} & whole.settings.keys()
 
 
 def test_a_server_that_closes_a_begun_reply_is_found_out(host, home):

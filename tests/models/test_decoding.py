@@ -6,7 +6,7 @@ import torch
 import lablib
 from lablib import Sampler, confidence, settings
 from lablib.errors import BadInput, LabError, TooLong
-from lablib.experiments.forks import force
+from lablib.experiments.forks import force, force_text
 from lablib.fast.roomy_cache import SPARE_TOKENS
 from lablib.models import hub
 from lablib.models.families import read_prefix
@@ -128,6 +128,16 @@ def test_a_bigger_batch_makes_no_copies_of_the_output_weights():
         lablib.generate_batch(model, [[100 + n, 5, 6] for n in range(8)], max_new_tokens=1)
     largest = max(math.prod(shape) for event in profile.events() for shape in event.input_shapes)
     assert largest == model.network.get_output_embeddings().weight.numel()
+
+
+def test_a_fork_that_would_drop_a_constraint_or_has_the_wrong_kind_of_model_is_refused(small):
+    trace = lablib.generate(small, "Tea?", max_new_tokens=2, constraint=lablib.OneOf(["yes", "no"]))
+    with pytest.raises(BadInput, match="constraint"):
+        force(small, trace, [(0, 5)])
+    with pytest.raises(BadInput, match="use force_text"):
+        force(object(), trace, [(0, 5)])
+    with pytest.raises(BadInput, match="use force"):
+        force_text(small, "Tea?", trace, 0, "no")
 
 
 def test_a_fork_is_what_the_model_writes_after_the_forced_token(small):
