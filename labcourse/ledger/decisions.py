@@ -47,6 +47,8 @@ def set_term(course: Course, term: Term) -> list[str]:
         course.add(Facts(settings={"time_zone": zone}))
         for name, due in ((name, due) for name, due in ledger.due.items() if due):
             news.append(f"{name} is still due at {shown(due, zone)}. --due would move it.")
+        if any(isinstance(each, facts.Extension | facts.GivenTime) for each in ledger.decisions):
+            news.append("The times of --extend and --handed-in have not moved either. Give them again.")
     if term.late_penalty is not None:
         require(0 <= term.late_penalty <= 100, "--late-penalty takes a number from 0 to 100.")
         course.config = lateness.with_penalty(course.config, term.late_penalty)
@@ -98,6 +100,8 @@ def _marks(row: Row, who: str, lesson: Lesson, name: str, text: str, comment: st
     advice = "Grade it first, or set a total: STUDENT=MARK"
     require(row.questions, f"{row.who} has no marked notebook for {lesson.name}. {advice}.")
     marked = next(each for each in row.questions if each.name == name)
+    is_disputed = text and marked.by_hand and name in row.flags.get("other", "").partition(" more, for ")[2]
+    require(not is_disputed, f"{row.who} has two answers to {name}: {row.review}, or --accept this row.")
     question = lesson.question(name)
     left, cells = _score(text, question.points), dict[str, tuple[float | None, float | None]]()
     for cell, points in cells_of(question).items():

@@ -59,7 +59,9 @@ def likeness(lesson: Lesson, answers: dict[str, str]) -> dict[str, str]:
 def outcome_of(lesson: Lesson, notebook: Notebook, result: Result, timeout: int) -> Outcome:
     answers = dict(result.answers)
     for each in lesson.written:
-        answers[each.name] = cut("\n\n".join(c.source for c in notebook.written(lesson, each)), WRITTEN_CHARS)
+        text = "\n\n".join(cell.text for cell in notebook.written(lesson, each))
+        rest = text[WRITTEN_CHARS:]  # a change in it is still a new answer
+        answers[each.name] = cut(text, WRITTEN_CHARS) + (f" {files.digest(rest)[:8]}" if rest else "")
     given = {cell.source for cell in lesson.handout.cells}
     has_markers = any(MARKER.search(cell.source) for cell in notebook.cells if cell.source not in given)
     alike = likeness(lesson, answers)

@@ -205,7 +205,8 @@ def _best(case: Case, rows: list[Row]) -> Row:
             and (theirs.score is None or "mark" in theirs.stale or f"doubt {theirs.name}" in other.flags)
         }
         if could_count and unjudged and (other.score or 0) + sum(unjudged.values()) > (best.score or 0):
-            best.flags["other"] = f"{other.attempt.name} may earn more, for {', '.join(unjudged)}; {REPLACE}"
+            advice = "to mark it, grade it with --replace, and then the other if that earned more"
+            best.flags["other"] = f"{other.attempt.name} may earn more, for {', '.join(unjudged)}; {advice}"
         elif (other.score or 0) > (best.score or 0) and not any(each.by_hand for each in best.questions):
             lower = f"this copy replaced one that had {other.score:g}, with only its date to go by"
             best.flags["lower"] = f"{lower}; {REPLACE}"

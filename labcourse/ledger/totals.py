@@ -24,7 +24,8 @@ def flags(case: Case, total: Total, most: float | None, by_tests: float | None) 
     place = max(n for n, each in enumerate(case.decisions) if each is total)
     if total.out_of not in (None, most):
         found["out of"] = f"your total was out of {total.out_of:g}, and the lesson no longer is; set it again"
-    if not found and total.by_tests is not None and by_tests not in (None, total.by_tests):
+    has_changed = total.by_tests is not None and by_tests not in (None, total.by_tests)
+    if has_changed and found.keys() <= case.accepted:
         since = f"the tests gave {total.by_tests:g} when you set the total, which still counts"
         found[f"tests {by_tests}"] = f"{since}, and now give {by_tests:g}"
     marks = {each.question: each for each in case.decisions[place:] if isinstance(each, HandMark)}

@@ -26,6 +26,7 @@ FILE_MAGICS = (
 )  # any other bare expression, such as a print, is no part of the work
 # As in `lablib.check("top_p_filter", top_p)`.
 CHECKS_ANOTHER = re.compile(r"""lablib\.check\(\s*["'](\w+)["'],\s*(?!\1\b)\S""")
+PASTED = re.compile(r"data:image/[\w+]+;base64,[\w+/=]+|(?<=\]\()attachment:[^)\n]+")  # by Colab, or Jupyter
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Cell:
     names: tuple[str, ...]  # its id, and its id in nbgrader
     has_run: bool
     outputs: list[dict[str, Any]] = field(repr=False)
+    attachments: dict[str, Any] = field(repr=False)
+
+    @property
+    def text(self) -> str:
+        """Its source, with a digest in place of each picture that was pasted in."""
+        attached = [self.attachments] if self.attachments else []
+        return PASTED.sub(lambda found: f"picture {files.digest([found[0], *attached])[:8]}", self.source)
 
     @property
     def printed(self) -> str:
@@ -43,8 +51,10 @@ class Cell:
 
     @property
     def pictures(self) -> list[str]:
-        """Its saved PNG figures, in base64 and nothing else."""
-        found = (_text(_mapping(each.get("data")).get("image/png")) for each in self.outputs)
+        """Its saved and pasted PNG figures, in base64 and nothing else."""
+        bundles = [*(each.get("data") for each in self.outputs), *self.attachments.values()]
+        found = [_text(_mapping(each).get("image/png")) for each in bundles]
+        found += [each.removeprefix("data:image/png;base64,") for each in PASTED.findall(self.source)]
         return [text for text in found if re.fullmatch(r"[A-Za-z0-9+/=\n]+", text)]
 
 
@@ -66,8 +76,8 @@ def _cell(cell: dict[str, Any]) -> Cell:
     require(kind in ("code", "markdown", "raw"), f"it has a cell of the unknown type {kind!r:.40}")
     ids = cell.get("id"), _mapping(_mapping(cell.get("metadata")).get("nbgrader")).get("grade_id")
     saved = [*map(_mapping, outputs)] if isinstance(outputs, list) else []
-    has_run = bool(cell.get("execution_count"))
-    return Cell(kind, _text(cell.get("source")), tuple(map(_text, ids)), has_run, saved)
+    has_run, attached = bool(cell.get("execution_count")), _mapping(cell.get("attachments"))
+    return Cell(kind, _text(cell.get("source")), tuple(map(_text, ids)), has_run, saved, attached)
 
 
 def _may_answer(statement: Statement, names: set[str]) -> bool:
@@ -118,7 +128,7 @@ class Notebook:
         given = {statement.key for cell in lesson.given for statement in split(cell)[1]}
         own = [each for each in self.statements if each.key not in given]
         names = {exercise.name for exercise in lesson.exercises}
-        written = {each: [cell.source for cell in self.written(lesson, each)] for each in lesson.written}
+        written = {each: [cell.text for cell in self.written(lesson, each)] for each in lesson.written}
         has_code = any(_may_answer(each, names) for each in own) or any(map(self.in_prose, names))
         has_text = any(cells and not (each.is_task and names) for each, cells in written.items())
         code = [each.key for each in own if not isinstance(each.node, ast.Expr) or each.magic in FILE_MAGICS]

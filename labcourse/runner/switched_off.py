@@ -18,8 +18,11 @@ OTHER_DRAWING = ("seaborn", "plotly")
 class ModelsOff(LabError):
     """A line needed a model."""
 
+    count = 0  # so far, whether or not they were caught
+
 
 def no_model(*_: Any, **__: Any) -> None:
+    ModelsOff.count += 1
     raise ModelsOff("marking runs with the models switched off")
 
 

@@ -31,7 +31,7 @@ from labcourse.notebooks.statements import Event, Statement, behind, split
 from labcourse.runner import switched_off
 from labcourse.runner.remote import Channel, Peer, is_out_of_memory, seed_generators
 from labcourse.runner.sandbox import can_fork, end_with_parent, exit_code
-from labcourse.runner.switched_off import Inert
+from labcourse.runner.switched_off import Inert, ModelsOff
 from labcourse.runner.wire import Codec
 from lablib.errors import CheckFailed, describe
 
@@ -40,7 +40,7 @@ ABSENT = object()
 SERVED = 87  # the exit code of a copy that saw its test out. An answer that exits is likelier to say 0
 DREW = 88  # the same, where the answer used a stand-in for a drawing library
 # Errors that come of being marked, and that the student's own run would not have had.
-NOT_THE_STUDENTS = (switched_off.ModelsOff, ImportError, OSError, EOFError)
+NOT_THE_STUDENTS = (ModelsOff, ImportError, OSError, EOFError)
 SET_STATE: dict[str, Callable[[Any], object]] = {
     "random": random.setstate,
     "numpy": lambda state: import_module("numpy.random").set_state(state),
@@ -165,7 +165,7 @@ class Run:
                 self.meet({name: self._current(name)})
             return
         self._offer_before_rebinding(statement)
-        count, missing = Inert.uses, ""
+        count, models, missing = Inert.uses, ModelsOff.count, ""
         try:
             if statement.node and not skipped:
                 with self.shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), self.shell.builtin_trap:
@@ -180,7 +180,8 @@ class Run:
                 os._exit(1)
             error, missing = describe(raised), str(raised.name) if isinstance(raised, NameError) else ""
             skipped = f"{type(raised).__name__}: {raised}" if isinstance(raised, NOT_THE_STUDENTS) else ""
-        if isinstance(statement.node, ast.Try) and not (is_given or skipped or error):  # it may catch those
+        skipped = skipped or ("it caught ModelsOff" if ModelsOff.count > models else "")
+        if isinstance(statement.node, ast.Try) and not (is_given or skipped or error):  # or a failed import
             unset = statement.binds - self.namespace.keys() - {each.name for each in statement.node.handlers}
             skipped = f"it left {min(unset)} undefined" if unset else ""
         if os.getpid() != self.pid:  # the line forked, and only one process may go on
@@ -257,6 +258,7 @@ class Run:
         alias = getattr(answer, "__name__", "") if answer is not self._current(name) else ""
         events = behind({alias if alias in self.namespace else name}, self.history, self.namespace)
         own = [event for event in self.history if not event.is_given]
+        unguarded = [event for event in own if not isinstance(event.statement.node, ast.Try)]
         definitions = [event for event in self.history if name in event.statement.binds]
         last = definitions[-1] if definitions else Event(Statement(""), True)
         used = {read for event in own for read in event.statement.reads - event.statement.binds}
@@ -274,7 +276,7 @@ class Run:
             "code": cut("\n\n".join(code), CODE_CHARS),
             "error": last.error,
             "skipped": [_line(event) for event in [*events, *self._too_early(events)] if event.skipped][:1],
-            "other_skipped": [_line(event) for event in own if event.skipped][:1],
+            "other_skipped": [_line(event) for event in unguarded if event.skipped][:1],
             "spare": list(dict.fromkeys(similar))[:3],
         }
 

@@ -328,16 +328,55 @@ def test_a_mark_does_not_hide_a_late_mend_in_a_py_file(send, lablib, results):
     assert "may earn more, for root" in results("review")["s", "01"][0]
 
 
-def test_an_accepted_mark_is_flagged_again_when_its_tests_are_mended(send, lablib, results, tmp_path):
+@pytest.mark.parametrize("mark", ["s:root=1", "s=2"])
+def test_an_accepted_mark_is_flagged_again_when_its_tests_are_mended(mark, send, lablib, results, tmp_path):
     strict = toy.solution()
     strict.cells[-1].source += "\nassert type(root(4)) is float"
     toy.write_solutions(tmp_path / "private", strict)
     rounding = "def root(x):\n    return round(x**0.5)"
     send({attempt("s", 1): toy.worked(root=rounding)})
-    lablib("grade --out marks --lesson 01 --mark s:root=1")
+    lablib(f"grade --out marks --lesson 01 --mark {mark}")
     send({attempt("s", 2): toy.worked(root=rounding.replace("x", "y"))}, "--lesson 01")
     lablib("grade --out marks --lesson 01 --accept s")
     assert results("score", "review") == {("s", "01"): ("2", "")}
     toy.write_solutions(tmp_path / "private")
     lablib("grade --out marks --solutions private")
-    assert "after your mark" in results("review")["s", "01"][0]
+    assert results("review")["s", "01"][0].endswith(("after your mark", "now give 3"))
+
+
+@pytest.mark.parametrize("form", ["Colab", "Jupyter", "long"])
+def test_a_change_in_or_after_a_picture_is_a_new_answer(form, send, lablib, results, page, tmp_path):
+    make = toy.add_cubes(tmp_path / "private", essay=True)
+
+    def essay(letter):
+        png = "A" * 60_000 + letter * 4
+        links = {"Colab": f"![](data:image/png;base64,{png})", "Jupyter": "![](attachment:a.png)"}
+        notebook = make(essay=f"{links.get(form, png)} It rises.")
+        notebook.cells[-1]["attachments"] = {"a.png": {"image/png": png}} if form == "Jupyter" else {}
+        return notebook
+
+    send({attempt("s", 1, lab=3): essay("B")})
+    shown = page("autograded/s/03_cubes/03_cubes.ipynb")
+    assert form == "long" or ("It rises." in shown and "image/png" in shown and "[cut]" not in shown)
+    lablib("grade --out marks --lesson 03 --mark s:essay=0")
+    send({attempt("s", 2, lab=3): essay("C")})
+    assert "the answer changed" in results("review")["s", "03"][0]
+    lablib("grade --out marks --lesson 03 --mark s=5 --comment Better")
+    assert "5 / 6" in page("feedback/s/03_cubes.html") and "Better" in page("feedback/s/03_cubes.html")
+
+
+def test_a_mark_for_a_late_rewrite_is_not_put_on_the_answer_that_was_on_time(send, lablib, results, tmp_path):
+    make = toy.add_cubes(tmp_path / "private", essay=True)
+    send({attempt("s", 1, lab=3): make(essay="Thin.")}, PENALTY.replace("01", "03"))
+    lablib("grade --out marks --lesson 03 --mark s:essay=0")
+    send({attempt("s", 3, lab=3): make(essay="Full.")})
+    with pytest.raises(BadInput, match="two answers to essay"):
+        lablib("grade --out marks --lesson 03 --mark s:essay=2")
+    lablib("grade in2 --out marks --lesson 03 --replace")
+    lablib("grade --out marks --lesson 03 --mark s:essay=2")
+    assert results("score", "review") == {("s", "03"): ("5.4", "")}
+
+
+def test_a_new_time_zone_says_that_extensions_stay(send, lablib):
+    send({attempt("s", 1): RIGHT}, f"{PENALTY} --extend s=2026-10-05T17:00")
+    assert "--extend" in lablib("grade --out marks --time-zone America/New_York")

@@ -162,6 +162,14 @@ DOUBTFUL = {
     "an answer in Markdown, below other lines": (in_markdown("# mine\nimport math\n\n"), "Markdown"),
     "a model in a try": (
         toy.worked(f"try:\n    K = lablib.load().size\nexcept Exception as e:\n    print(e)\n{TIMES_K}"),
+        "ModelsOff",
+    ),
+    "a model in a try, with a fallback": (
+        toy.worked(f"try:\n    K = lablib.load().size\nexcept Exception:\n    K = 0\n{TIMES_K}"),
+        "ModelsOff",
+    ),
+    "an import in a try": (
+        toy.worked(f"try:\n    from absent import K\nexcept ImportError:\n    pass\n{TIMES_K}"),
         "left K undefined",
     ),
 }
