@@ -9,9 +9,10 @@ from lablib.statements import NUMBER, WORKING, statements, tidied, value_of, wit
 
 STYLES = ("zero-shot", "few-shot", "chain-of-thought")
 THINK = "Let's think step by step."
-TAG = r"(?!(?<=`)</?\w+>`)<{}(?:think|thinking|thought)>"  # one that is quoted as code is only mentioned
-OPENS_THINKING = re.compile(TAG.format("") + r"|\[THINK\]|<\|channel\|>analysis<\|message\|>")
-CLOSES_THINKING = re.compile(TAG.format("/") + r"|\[/THINK\]|<\|channel\|>final<\|message\|>")
+OPENS_THINKING = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]|<\|channel\|>analysis<\|message\|>")
+CLOSES_THINKING = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]|<\|channel\|>final<\|message\|>")
+# In JSON or in code, a tag is only mentioned.
+QUOTED = re.compile(r'(?s)\A\s*[\[{]\s*["{].*|```.*?```|`[^`\n]*`')
 
 ASIDE = re.compile(r"(?<!\\)\([^()=]*[A-Za-z°][^()=]*\)")
 
@@ -34,13 +35,13 @@ def split_thinking(text: str) -> tuple[str, str]:
     >>> split_thinking("<think>Maybe 12. No.</think> It is 13.")
     ('Maybe 12. No.', 'It is 13.')
     """
-    if re.match(r'\s*\{\s*"', text):  # in a JSON reply, a tag is only part of a string
+    opens = OPENS_THINKING.match(text.lstrip())  # or else the chat template may have opened it
+    unquoted = QUOTED.sub(lambda quote: "_" * len(quote[0]), text)
+    ends = [*CLOSES_THINKING.finditer(unquoted)] or [*CLOSES_THINKING.finditer(text if opens else "")]
+    if not (opens or ends):
         return "", text
-    *before, answer = CLOSES_THINKING.split(text)
-    if before:
-        return OPENS_THINKING.sub("", "".join(before)).strip(), answer.lstrip()
-    answer, *after = OPENS_THINKING.split(text)
-    return "".join(after).strip(), answer.lstrip() if after else text
+    thinking, answer = (text[: ends[-1].start()], text[ends[-1].end() :]) if ends else (text, "")
+    return OPENS_THINKING.sub("", thinking).strip(), answer.lstrip()
 
 
 def without_asides(text: str) -> str:

@@ -48,12 +48,18 @@ def prompt_bytes(request: Request) -> int:
     return len((request.text + request.begin).encode(errors="replace"))
 
 
+def ends_a_turn(stop: str, template: str) -> bool:
+    """Whether a stop string is one of a template's markers. Any template holds some punctuation."""
+    return stop in template and any(map(str.isalnum, stop))
+
+
 class Alterations(NamedTuple):
     """The parts of a conversation that a server's template drops, and what a Modelfile adds."""
 
     dropped: list[str]
     stop: list[str]
     system: str
+    messages: Messages
 
 
 class Server(Backend):
@@ -191,10 +197,12 @@ class Server(Backend):
             is_dropped |= {part: bool(text) and rendered(turns) == text for part, turns in untried.items()}
         about = self._about() if self.kind == OLLAMA else {}
         stops = self.own_defaults().get("stop", ()) if about else ()
+        system, template = about.get("system", ""), about.get("template", "")
         return Alterations(
             [part for part in is_dropped if is_dropped[part]],
-            [stop for stop in stops if stop not in about.get("template", "")],  # the others end a turn
-            about.get("system", ""),
+            [stop for stop in stops if not ends_a_turn(stop, template)],
+            system if system and system in (rendered(BEGUN[:1]) or system) else "",
+            about.get("messages") or (),
         )
 
     def ask(
@@ -339,6 +347,7 @@ class Server(Backend):
             applied["server_stop"] = own.stop
         if own.system and request.messages[0]["role"] != "system":
             applied["server_system"] = own.system
+        applied |= {"server_messages": own.messages} if own.messages else {}
         return replace(reply, settings=applied, remark=" ".join([*doubts, reply.remark]).strip())
 
     def as_finished(

@@ -93,7 +93,8 @@ class Bench:
         text = min(texts, key=lambda each: abs(len(model.encode(each)) - (count or 0)))
         wanted = generate(model, text, GREEDY, self.length)
         # A server may show its prompt without the start token that it then adds.
-        guesses = model.encode(rendered or text), model.prompt_ids(rendered or text)
+        whole = text if f"{model.tokenizer.bos_token}{rendered}" == text else rendered or text
+        guesses = model.encode(rendered or text), model.prompt_ids(whole)
         read = next((ids for ids in guesses if count in (len(ids), None)), None)
         ids, logits = self.follow(read or list(wanted.prompt_ids), reply)
         steps = [step for step in reply.steps if step.top]

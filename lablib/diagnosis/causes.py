@@ -7,7 +7,7 @@ from difflib import unified_diff
 from statistics import median
 from typing import Any
 
-from lablib.backends.server import NO_STOP, OLLAMA
+from lablib.backends.server import NO_STOP, OLLAMA, ends_a_turn
 from lablib.backends.stream import Stream
 from lablib.diagnosis.bench import Bench, Pair
 from lablib.errors import TooLong, require
@@ -20,9 +20,11 @@ IGNORED = "a setting that is ignored"
 TRUNCATION = "silent truncation"
 STOP = "a stop string"
 WEIGHTS = "lower precision or other weights"
+TOKENIZER = "a tokenizer that splits text differently"
 
 OWN_TEMPLATE = "Use the model's own: --chat-template-file for llama-server, TEMPLATE and SYSTEM for Ollama."
 OWN_WEIGHTS = "Serve the reference's weights in float16, with an unquantized KV cache and no adapter."
+OWN_TOKENIZER = "Serve the model's own tokenizer. In a GGUF file, check tokenizer.ggml.pre."
 WIDER = "Widen the window: --ctx-size and --no-context-shift for llama-server, num_ctx for Ollama."
 OBEY = "Check --samplers and --predict for llama-server. Ollama obeys more at /api/chat than at /v1."
 
@@ -30,6 +32,7 @@ OPEN = "Write one random sentence."  # many tokens are likely at each step, so a
 LEAVE_ONE_TOKEN = {"temperature": 0, "top_k": 1, "top_p": 0.001, "min_p": 1}
 STATED = {
     "dry_multiplier": (PENALTY, "lowers a token that would repeat a phrase"),
+    "dynatemp_range": (SAMPLING, "moves the temperature at each step"),
     "ignore_eos": (IGNORED, "lets no reply end by itself"),
     "num_predict": (TRUNCATION, "cuts the reply to a request that names no limit, as llama-server's -n does"),
     **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "mirostat"), (SAMPLING, "cuts tokens")),
@@ -65,7 +68,7 @@ def cut_prompts(bench: Bench) -> None:
             bench.pairs = [other for other in bench.pairs if other is not pair]
             evidence = f"A prompt of {whole:,} tokens and its reply did not fit, and there was no error."
             bench.note(TRUNCATION, f"{evidence} The server read {count:,} of the prompt.", WIDER)
-        elif pair.rendered:
+        elif pair.rendered and not any(each.read for each in bench.pairs):
             ours = len(bench.reference.encode(pair.rendered))
             other = f"The server holds another model: its prompt is {count} tokens to it, and {ours} to"
             require(abs(count - ours) <= 2 + ours / 20, f"{other} {bench.reference.name}.")
@@ -81,6 +84,10 @@ def template(bench: Bench) -> None:
             evidence = f"The server read {count or 'other'} tokens, and the template makes {len(wanted)}."
             ours = bench.reference.decode(wanted)
             theirs = bench.reference.decode(pair.read) if pair.read else pair.rendered or ours
+            is_same = pair.rendered in (ours, ours.removeprefix(bench.reference.tokenizer.bos_token or ""))
+            if is_same and any(each.read == list(each.wanted.prompt_ids) for each in bench.pairs):
+                bench.note(TOKENIZER, f"{evidence} Both have {pair.prompt.text[-60:]!r}.", OWN_TOKENIZER)
+                continue
             lines = unified_diff(ours.split("\n"), theirs.split("\n"), "model", "server", lineterm="")
             shown = [line[:200] for line in lines if not line.startswith("@@")][:20]
             return bench.note(TEMPLATE, "\n".join([evidence, *shown]), OWN_TEMPLATE)
@@ -209,7 +216,7 @@ def stop_string(bench: Bench) -> None:
             favourite = model.piece(int(pair.logits[-1].argmax()))
             return bench.note(STOP, f"{evidence} It would write {favourite!r}.", change)
     marks = " ".join([*model.tokenizer.added_tokens_encoder, model.chat("?")])  # these rightly end a turn
-    stated = [stop for stop in bench.defaults.get("stop", ()) if stop not in marks]
+    stated = [stop for stop in bench.defaults.get("stop", ()) if not ends_a_turn(stop, marks)]
     if stated:
         bench.note(STOP, f"No reply here met one, but the server says that it stops at {stated}.", change)
 

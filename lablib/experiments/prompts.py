@@ -61,8 +61,7 @@ def answer_in(request: Request, reply: Reply, right: Answer, extract: Extract | 
     if reply.hit_limit or reply.is_refusal or (reply.thinking and not reply.text.strip()):
         return None
     # Where a server could not continue the beginning, the reply starts afresh.
-    begin = "" if "begin" in reply.settings else request.begin
-    begin = split_thinking(begin)[1] if reply.thinking else begin  # it may have opened that thinking
+    begin = "" if "begin" in reply.settings else split_thinking(request.begin)[1]
     text = begin + reply.text
     found = extract(text) if extract else text
     is_answer = isinstance(found, str | None) or hasattr(found, "__float__")

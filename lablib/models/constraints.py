@@ -141,6 +141,7 @@ class ToolCall:
                 about: Any = get_json_schema(tool) if callable(tool) else tool
                 about = about.get("function", about)
                 given = about.get("parameters") or about.get("input_schema") or about.get("inputSchema") or {}
+                JsonSchema(given or {"type": "object"})  # it refuses fields that are not under "properties"
                 closed = {} if "$ref" in given else {"type": "object", "additionalProperties": False}
                 self.arguments[about["name"]] = JsonSchema(closed | given).schema
         except Exception as error:  # transformers has several errors for a function that it cannot describe

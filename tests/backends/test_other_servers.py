@@ -549,17 +549,21 @@ def test_a_host_is_read_as_ollamas_own_tools_read_it():
     assert {host: str(_url(host)).removeprefix("http://") for host in hosts} == hosts
 
 
-def test_a_reply_that_was_begun_with_a_thinking_tag_is_read_after_its_thinking():
+@pytest.mark.parametrize("thinking", ["Not 5.", "", "A `<b>` and a stray ` mark."])
+def test_a_reply_that_was_begun_with_a_thinking_tag_is_read_after_its_thinking(thinking):
     def template(question):
         return [{"role": "user", "content": question}, {"role": "assistant", "content": "<think>\n"}]
 
-    reply = {"content": "Not 5.\n</think>\nThe answer is 4."}
+    reply = {"content": f"{thinking}\n</think>\nThe answer is 4."}
     with connected(lambda body: events(body, reply), {"owned_by": "vllm"}) as llm:
         [attempt] = run_arm(llm, "begun", template, [Problem(kind="", question="2 + 2?", answer=4)], 20)
-    assert (attempt.verdict, attempt.reply.thinking) == ("right", "Not 5.")
+    assert (attempt.verdict, attempt.reply.thinking) == ("right", thinking)
 
 
-@pytest.mark.parametrize("text", ['{"tag": "</think>"}', "Put it between `<thinking>` and `</thinking>`."])
+MENTIONS = ['{"tag": "</think>"}', '["</think>"]', "Write `<think>x</think>`.", "Wrap it in <thinking> tags."]
+
+
+@pytest.mark.parametrize("text", [*MENTIONS, "Use:\n```xml\n<thinking>plan</thinking>\n```\nDone."])
 def test_a_reply_that_only_mentions_a_thinking_tag_stays_whole(text):
     with connected(events) as llm:
         [reply] = llm.replies([text], Sampler(0), 20)

@@ -16,6 +16,7 @@ from lablib import Sampler
 from lablib.backends.connection import ServerError
 from lablib.backends.ollama import Ollama
 from lablib.backends.protocol import Request
+from lablib.diagnosis.causes import TEMPLATE, TOKENIZER
 from lablib.errors import BadInput, LabWarning, TooLong
 from lablib.experiments.filler import make_filler
 from lablib.experiments.forks import force_text
@@ -243,7 +244,7 @@ def test_the_manuals_recipe(llama_url, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("api", ["ollama", "openai"])
 def test_what_a_modelfile_drops_or_adds_stays_with_the_cached_reply(api, host):
     turns = '{{ range .Messages }}{{ if ne .Role "developer" }}{{ .Content }}<|im_end|>{{ end }}{{ end }}'
-    own = {"template": turns, "system": "Arr.", "parameters": {"stop": ["<|im_end|>", " is"]}}
+    own = {"template": turns, "system": "Arr.", "parameters": {"stop": ["<|im_end|>", "."]}}
     body = {"model": "team", "from": MODEL} | own
     httpx.post(f"http://{host}/api/create", json=body, trust_env=False).raise_for_status()
     options = {"host": host, "window": 512} if api == "ollama" else {"base_url": f"http://{host}/v1"}
@@ -254,7 +255,7 @@ def test_what_a_modelfile_drops_or_adds_stays_with_the_cached_reply(api, host):
     sweep(llm, requests, 2)
     altered, whole = sweep(llm, requests, 2)
     assert altered.cached and "'developer'" in altered.note and "drops" not in whole.note
-    assert (altered.settings["server_stop"], altered.settings["server_system"]) == ([" is"], "Arr.")
+    assert (altered.settings["server_stop"], altered.settings["server_system"]) == (["."], "Arr.")
     assert not {"server_stop", "server_system"} & whole.settings.keys()
 
 
@@ -306,3 +307,13 @@ def test_a_saved_reply_says_what_llama_server_left_unscored(llama_url):
     assert "only some tokens" in saved("请用中文介绍一下北京的天气。").note and not saved("Hello").note
     begun = saved("What is the capital of France?", "Well, it is")
     assert "Well, it is" in begun.note and all(step.text == step.piece for step in begun.steps)
+
+
+def test_a_tokenizer_is_not_taken_for_a_template_or_for_another_model(llama_url, home, small):
+    prompts = ["It costs $5.", '<ul><li><a href="/a">A</a></li><li><a href="/b">B</a></li></ul> $1 + $2 = $3']
+    causes = lablib.diagnose(lablib.connect("openai", base_url=llama_url), small, prompts, 4).causes
+    assert TOKENIZER in causes and TEMPLATE not in causes  # Ollama's converter names no pre-tokenizer
+    flags = "--override-kv", "tokenizer.ggml.add_bos_token=bool:true", "--dynatemp-range", "0.5"
+    with llama_server(home, "--ctx-size", "2048", *flags) as (url, _):
+        result = lablib.diagnose(lablib.connect("openai", base_url=url), small, (), 4)
+    assert not {TOKENIZER, TEMPLATE} & {*result.causes} and "dynatemp_range is 0.5" in str(result)

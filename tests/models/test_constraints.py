@@ -238,6 +238,11 @@ def test_no_tools_may_be_given_as_none_or_as_an_empty_list(small, none):
     assert small.chat("Wake me at 7.", tools=none) == small.chat("Wake me at 7.")
 
 
+def test_a_tool_whose_fields_are_not_under_properties_is_refused():
+    with pytest.raises(BadInput, match="properties"):
+        lablib.ToolCall([{"name": "walk", "parameters": {"far": {"type": "integer"}}}])
+
+
 def test_tools_are_refused_by_a_template_that_would_drop_them(small):
     with pytest.raises(BadInput, match="ignores tools"):
         small.chat("Wake me at 7.", tools=[set_alarm])
