@@ -37,6 +37,8 @@ WORDS = {LLAMA: {"repetition_penalty": "repeat_penalty"}, OPENAI: {"max_tokens":
 BEYOND_THE_API = ("top_k", "min_p", "repetition_penalty")
 OPENAI_HOST = "api.openai.com"
 ASSUMED_WINDOW = 8192
+# What llama-server has cached changes its rounding, and so its reply. A short prompt can do without.
+READ_AFRESH_BYTES = 200
 MOST_STOPS = 4  # OpenAI's limit. Any others are applied here
 ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 REMEDIES = {
@@ -175,6 +177,7 @@ class OpenAICompatible(Server):
         if self.kind == LLAMA:  # its own order has temperature last
             order = ["penalties", "temperature", "top_k", "top_p", "min_p"]
             off = {"stop": NO_STOP, "mirostat": 0, "dynatemp_range": 0, "ignore_eos": False}
+            off["cache_prompt"] = prompt_bytes(request) > READ_AFRESH_BYTES
             return off | options | {"repeat_last_n": self.window, "samplers": order}
         # A server that has no such setting may refuse its very name.
         unused = [name for name in self.may_ignore if options[name] == getattr(GREEDY, name)]

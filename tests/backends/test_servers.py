@@ -259,6 +259,14 @@ def test_what_a_modelfile_drops_or_adds_stays_with_the_cached_reply(api, host):
     assert not {"server_stop", "server_system"} & whole.settings.keys()
 
 
+def test_what_llama_server_was_asked_before_does_not_change_its_identity(llama_url):
+    llm, seen = lablib.connect("openai", base_url=llama_url), set()
+    for earlier in "Begin a poem.", "Hi", "Begin a story with so little.", "Tell me a story.":
+        ask(llm, Request(earlier), limit=2)
+        seen |= {llm.identity, llm.identity}
+    assert len(seen) == 1
+
+
 def test_a_server_that_closes_a_begun_reply_is_found_out(host, home):
     closing = "{{ range .Messages }}{{ .Content }}<|im_end|>{{ end }}"
     httpx.post(

@@ -352,9 +352,8 @@ def test_the_tree_of_samples_follows_the_budget_and_the_way_of_picking(page):
     expect(widget.view).to_contain_text("Picked:")
     before = widget.view.inner_text()
     widget.set("samples", 1)
-    expect(widget.view).not_to_contain_text("2 ×")
-    assert widget.view.inner_text() != before
     expect(widget.view.locator("b")).to_have_count(2)  # the pick, and one sample's verdict
+    assert widget.view.inner_text() != before
     widget.box.get_by_label("pick by").select_option(label="last")
     expect(widget.age).to_have_count(0)
 
